@@ -19,3 +19,11 @@ foreach(source IN LISTS targets)
 endforeach()
 # Settings name files, and this target must open none.
 target_link_options(fuzz-settings PRIVATE LINKER:--wrap=fopen,--wrap=tg_tls_new_client)
+target_sources(fuzz-settings PRIVATE ../../src/cli/flags.c ../../src/cli/flag_table.c
+                                     ../../src/cli/text.c)
+target_sources(fuzz-message PRIVATE ../../src/cli/text.c)
+# What the target defines with STAND_IN.
+set(stand_ins loop_sched loop_gather stream_dial stream_hand_over stream_protocol stream_output
+              stream_backlog stream_abort stream_close delivery_id delivery_source delivery_finish)
+list(TRANSFORM stand_ins PREPEND LINKER:--wrap=tg_)
+target_link_options(fuzz-http_client PRIVATE ${stand_ins})

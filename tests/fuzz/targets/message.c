@@ -2,6 +2,7 @@
  * a copy must keep all that was not edited, and nothing in it may break out of an HTTP header. */
 #include "amqp/rewrite.h"
 #include "amqp/sections.h"
+#include "cli/text.h"
 #include "fuzz.h"
 #include "handlers/http_request.h"
 #include "io/http_head.h"
@@ -46,6 +47,23 @@ static void count_values(census *seen, tg_value value)
         count_values(seen, item);
 }
 
+/* Nothing that the commands print of a value may steer a terminal or start a line. */
+static void check_printed(tg_value value)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    cli_print_json(out, value);
+    TG_ASSERT(fflush(out) == 0);
+    fuzz_check_json((tg_bytes){text, size});
+    cli_print_text(out, value);
+    TG_ASSERT(fclose(out) == 0);
+    for (size_t i = 0; i < size; i++)
+        TG_ASSERT((uint8_t)text[i] >= ' ' && text[i] != '\x7f');
+    TG_ASSERT(!strstr(text, "\xc2\x9b") && !strstr(text, "\xe2\x80\xa8"));
+    free(text);
+}
+
 static void check_text(tg_value value)
 {
     const size_t size = tg_value_json(value, NULL, 0);
@@ -84,6 +102,7 @@ static bool check_values(tg_bytes input, census *seen)
         if (seen->values > VALUES_MAX)
             break;
         check_text(value);
+        check_printed(value);
         if (!seen->beyond_proton)
             check_against_proton((tg_bytes){(const char *)start, (size_t)(end - start)}, value);
     }

@@ -1,8 +1,10 @@
-/* What users type. A byte picks the reader: arguments, a connection string, a quantity or a token.
- * No error may quote the secret "HUSH" from a place where secrets go. Nothing is opened or dialled:
- * the linker sends fopen() and tg_tls_new_client() here. */
+/* What users type. A byte picks the reader: the arguments of `run`, a connection string, a
+ * quantity, a token, or another command's arguments. No error may quote the secret "HUSH" from a
+ * place where secrets go. Nothing is opened or dialled: the linker sends fopen() and
+ * tg_tls_new_client() here. */
 #include "base/secret.h"
 #include "base/units.h"
+#include "cli/flags.h"
 #include "fuzz.h"
 #include "handlers/http_target.h"
 #include "io/http_head.h"
@@ -97,12 +99,18 @@ static char *make_argument(tg_bytes record)
     return tg_format("--%s%.*s", option->name, TG_BYTES_ARGS(record));
 }
 
-static void read_arguments(tg_bytes input)
+static int make_arguments(tg_bytes input, char *argv[ARGUMENTS_MAX])
 {
-    char *argv[ARGUMENTS_MAX];
     int argc = 0;
     while (input.len > 0 && argc < ARGUMENTS_MAX)
         argv[argc++] = make_argument(fuzz_record(&input));
+    return argc;
+}
+
+static void read_arguments(tg_bytes input)
+{
+    char *argv[ARGUMENTS_MAX];
+    int argc = make_arguments(input, argv);
     tg_options *options = tg_options_new();
     tg_error error;
     if (tg_options_parse(options, argc, argv, &error)) {
@@ -114,6 +122,38 @@ static void read_arguments(tg_bytes input)
     }
     tg_options_free(options);
     tg_options_wipe_arguments(argc, argv);
+    while (argc > 0)
+        free(argv[--argc]);
+}
+
+/* A flag sets nothing outside its command, and no 0 that would read as "not given". */
+static void check_request(cli_scope scope, const cli_request *request)
+{
+    const tg_selection *selection = &request->selection;
+    TG_ASSERT((scope == CLI_SEND) == (request->count > 0));
+    TG_ASSERT(scope != CLI_PEEK || selection->limit > 0);
+    TG_ASSERT(scope == CLI_PURGE || !request->yes);
+    TG_ASSERT(!selection->id || *selection->id);
+    for (size_t i = 0; i < selection->property_count; i++)
+        TG_ASSERT(*request->properties[i].name && !strchr(request->properties[i].name, '='));
+}
+
+static void read_command(tg_bytes input)
+{
+    static const cli_scope scopes[] = {CLI_CHECK,  CLI_SEND,  CLI_PEEK,     CLI_LIST,
+                                       CLI_REPLAY, CLI_PURGE, CLI_RESUBMIT, CLI_STATUS};
+    const cli_scope scope = scopes[fuzz_byte(&input) % TG_COUNT_OF(scopes)];
+    char *argv[ARGUMENTS_MAX], *reordered[ARGUMENTS_MAX];
+    int argc = make_arguments(input, argv);
+    memcpy(reordered, argv, (size_t)argc * sizeof *argv);
+    cli_request request = {0};
+    tg_options *options = tg_options_new();
+    tg_error error = {0};
+    if (cli_parse(scope, argc, reordered, &request, options, &error))
+        check_request(scope, &request);
+    else
+        TG_ASSERT(error.code && *error.text);
+    tg_options_free(options);
     while (argc > 0)
         free(argv[--argc]);
 }
@@ -193,7 +233,7 @@ static void read_token(tg_bytes input)
 void fuzz(tg_bytes input)
 {
     static void (*const readers[])(tg_bytes) = {read_arguments, read_connection_string,
-                                                read_quantity, read_token};
+                                                read_quantity, read_token, read_command};
     const uint8_t choice = fuzz_byte(&input);
     reading_input = true;
     readers[choice % TG_COUNT_OF(readers)](input);
