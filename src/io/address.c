@@ -56,8 +56,3 @@ int tg_address_socket(const tg_address *address)
 {
     return socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
-
-char *tg_authority(const char *host, uint16_t port)
-{
-    return strchr(host, ':') ? tg_format("[%s]:%u", host, port) : tg_format("%s:%u", host, port);
-}

@@ -39,7 +39,4 @@ TG_MUST_USE bool tg_addresses_of_path(tg_addresses *addresses, const char *path,
 /* A stream socket that neither blocks nor reaches a child process; -1 with errno set. */
 int tg_address_socket(const tg_address *address);
 
-/* "host:port", with brackets around an IPv6 address. For free(). */
-TG_ALLOCATES char *tg_authority(const char *host, uint16_t port);
-
 #endif

@@ -66,7 +66,7 @@ static void note_failure(tg_dial *dial, int failure)
     if (no_route && dial->error.code)
         return;
     const bool our_fault = failure == EMFILE || failure == ENFILE || failure == ENOMEM;
-    tg_fail(&dial->error, our_fault ? TG_ERROR_SYSTEM : TG_ERROR_NETWORK, "cannot connect: %s",
+    tg_fail(&dial->error, our_fault ? TG_ERROR_SYSTEM : TG_ERROR_NETWORK, "%s",
             tg_errno_text(failure));
 }
 

@@ -1,3 +1,4 @@
+#include "base/url.h"
 #include "io/address.h"
 #include "io/port.h"
 #include "io/stream.h"
@@ -93,8 +94,8 @@ static int open_or_explain(const tg_endpoint *where, tg_address *bound, tg_error
     tg_error cause = {0};
     const int fd = open_socket(where, bound, &cause);
     if (fd < 0) {
-        char *name =
-            where->unix_path ? tg_strdup(where->unix_path) : tg_authority(where->host, where->port);
+        char *name = where->unix_path ? tg_strdup(where->unix_path)
+                                      : tg_url_authority(where->host, where->port);
         tg_fail(error, cause.code, "cannot listen on %s: %s", name, cause.text);
         free(name);
     }

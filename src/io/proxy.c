@@ -1,5 +1,5 @@
 /* A tunnel through an HTTP proxy (RFC 9110, section 9.3.6). */
-#include "io/address.h"
+#include "base/url.h"
 #include "io/http_head.h"
 
 #include <stdlib.h>
@@ -63,7 +63,7 @@ tg_layer *tg_proxy_layer_new(tg_buf *output, const tg_endpoint *endpoint, tg_err
         tg_fail(error, TG_ERROR_INVALID, "the host is empty, or has a space or control character");
         return NULL;
     }
-    char *target = tg_authority(endpoint->host, endpoint->port);
+    char *target = tg_url_authority(endpoint->host, endpoint->port);
     tg_buf_printf(output, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", target, target);
     free(target);
     if (endpoint->proxy_credentials) {

@@ -1,3 +1,4 @@
+#include "base/url.h"
 #include "io/dial.h"
 #include "io/layer.h"
 #include "io/port.h"
@@ -46,7 +47,7 @@ struct tg_stream {
     tg_timer linger, trim;
     tg_dial *dial;
     tg_error *setup_error;
-    char *peer; /* for errors */
+    char *peer; /* what errors start with; may be empty */
 };
 
 static tg_sched *sched_of(const tg_stream *stream)
@@ -218,7 +219,8 @@ static void finish(tg_stream *stream, const tg_error *cause)
 {
     tg_error error;
     if (cause) {
-        tg_fail(&error, cause->code, "%s: %s", stream->peer, cause->text);
+        tg_fail(&error, cause->code, "%s%s%s", stream->peer, *stream->peer ? ": " : "",
+                cause->text);
         top_buffer(stream)->len = 0; /* but a layer's alert still goes out */
     }
     start_closing(stream, !cause);
@@ -440,11 +442,12 @@ static char *describe(const tg_endpoint *endpoint)
 {
     if (endpoint->unix_path)
         return tg_strdup(endpoint->unix_path);
-    char *target = tg_authority(endpoint->host, endpoint->port);
+    char *target =
+        endpoint->named_by_user ? tg_strdup("") : tg_url_authority(endpoint->host, endpoint->port);
     if (!endpoint->proxy_host)
         return target;
-    char *proxy = tg_authority(endpoint->proxy_host, endpoint->proxy_port);
-    char *both = tg_format("%s through the proxy %s", target, proxy);
+    char *proxy = tg_url_authority(endpoint->proxy_host, endpoint->proxy_port);
+    char *both = tg_format("%s%sthrough the proxy %s", target, *target ? " " : "", proxy);
     free(target);
     free(proxy);
     return both;

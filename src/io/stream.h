@@ -20,6 +20,7 @@ typedef struct tg_endpoint {
     const char *proxy_host;                          /* an HTTP proxy to CONNECT through, or NULL */
     uint16_t proxy_port;
     const char *proxy_credentials; /* "user:password", or NULL */
+    bool named_by_user;            /* errors leave out the host and port, which the user adds */
 } tg_endpoint;
 
 typedef struct tg_stream_events {

@@ -1,6 +1,6 @@
 #include "io/websocket_upgrade.h"
 
-#include "io/address.h"
+#include "base/url.h"
 
 #include <openssl/rand.h>
 #include <openssl/sha.h>
@@ -48,9 +48,8 @@ bool tg_upgrade_request(tg_upgrade *upgrade, const tg_endpoint *endpoint, tg_buf
         return tg_fail(error, TG_ERROR_INVALID,
                        "the WebSocket host, path or subprotocol has a space or control character");
 
-    char *authority = tg_authority(host, endpoint->port);
-    if (endpoint->unix_path || endpoint->port == (endpoint->tls ? 443 : 80))
-        *strrchr(authority, ':') = '\0';
+    const bool port_implied = endpoint->unix_path || endpoint->port == (endpoint->tls ? 443 : 80);
+    char *authority = tg_url_authority(host, port_implied ? 0 : endpoint->port);
     tg_buf_printf(output,
                   "GET %s HTTP/1.1\r\nHost: %s\r\n" UPGRADE_FIELDS
                   "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: ",

@@ -181,6 +181,7 @@ bool tg_route_init(tg_route *route, const tg_dialer_config *config, tg_error *er
     }
     if (route->broker.port != 0)
         endpoint->port = route->broker.port;
+    endpoint->named_by_user = true;
     route->peer = tg_url_authority(endpoint->host, endpoint->port);
     if (secure && !(endpoint->tls = tg_tls_new_client(&config->tls, error)))
         return tg_fail(error, TG_ERROR_INVALID, "--ca-file, --cert-file or --key-file: %s",

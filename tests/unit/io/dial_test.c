@@ -66,7 +66,7 @@ LOOP_TEST(dial, failures_name_the_place)
 {
     tg_endpoint endpoint;
     const int reserved = bind_loopback(&endpoint);
-    char *expected = tg_format("127.0.0.1:%u: cannot connect: Connection refused", endpoint.port);
+    char *expected = tg_format("127.0.0.1:%u: Connection refused", endpoint.port);
     await_failure(r, rig_dial(r, &endpoint), TG_ERROR_NETWORK, expected);
     free(expected);
 
