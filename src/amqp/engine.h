@@ -145,7 +145,7 @@ struct tg_amqp_link {
         tg_amqp_transfer transfer;
         tg_buf payload;
         uint64_t size; /* with what was dropped */
-        uint32_t empty_frames;
+        uint64_t frames;
         char tag[TG_DELIVERY_TAG_MAX];
     } partial;
 
@@ -303,7 +303,7 @@ typedef struct tg_transfer_frame {
 void tg_receive_piece(tg_amqp_link *link, const tg_transfer_frame *frame, size_t missing);
 void tg_receive_next_piece(tg_amqp_conn *conn, tg_bytes piece);
 
-/* Credit is spent when a delivery ends. Some senders overshoot it, which does no harm. */
+/* Credit is spent when a delivery is reported. Some senders overshoot it, which does no harm. */
 static inline void tg_receive_count(tg_amqp_link *link)
 {
     link->delivery_count++;

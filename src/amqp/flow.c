@@ -129,8 +129,9 @@ static void on_senders_flow(tg_amqp_link *link, const flow *peer)
 {
     if (!peer->has_delivery_count)
         return;
-    /* We count a delivery when it ends. Senders differ on one that has only begun. */
-    const uint32_t skipped = peer->delivery_count - link->delivery_count - link->joining;
+    /* We count a delivery when we report it. Senders differ on one that has only begun. */
+    const bool unreported = link->joining && !link->partial.transfer.oversized;
+    const uint32_t skipped = peer->delivery_count - link->delivery_count - unreported;
     if (skipped <= INT32_MAX)
         link->credit = remainder_of(link->credit, skipped);
     else if (link->joining)

@@ -31,14 +31,15 @@ typedef struct tg_amqp_outcome {
     tg_bytes annotations;                     /* modified: an encoded map, or absent */
 } tg_amqp_outcome;
 
-/* A whole delivery; its frames have been joined. An aborted one is never reported. */
+/* A whole delivery; its frames have been joined. An aborted one is not reported. An oversized one
+ * is reported as soon as it passes the limit, and may be settled while its rest is skipped. */
 typedef struct tg_amqp_transfer {
     uint32_t id;
     uint32_t format;
     bool settled;
-    bool oversized; /* past `keep_limit`: its bytes were dropped as they came */
+    bool oversized; /* past `keep_limit`: it has no payload */
     tg_bytes tag, payload;
-    size_t unadmitted_size; /* if `admits` said no: how many bytes were dropped likewise */
+    size_t unadmitted_size; /* if `admits` said no: how many bytes were dropped as they came */
     tg_buf *joined; /* holds the payload if it came in pieces, and may be taken; else NULL */
 } tg_amqp_transfer;
 
@@ -98,8 +99,7 @@ void tg_amqp_link_echo_session(tg_amqp_link *link);
 
 tg_bytes tg_amqp_link_name(const tg_amqp_link *link);
 
-/* Deliveries that the sender may still start. A receiver counts one when its last frame has come.
- */
+/* Deliveries that the sender may still start. A receiver counts one when it is reported. */
 uint32_t tg_amqp_link_credit(const tg_amqp_link *link);
 
 /* Receivers. Sets the credit, up or down. One flow per turn goes out, ahead of the dispositions. */

@@ -1,16 +1,23 @@
 /* Joins the pieces of a delivery: its frames, and the parts of a frame that feeds have cut. */
 #include "amqp/engine.h"
 
+/* A delivery may take this many frames, and one more for each FRAME_PAYLOAD_LEAST of its bytes. */
 enum {
-    MAX_EMPTY_FRAMES = 1024 /* in one delivery */
+    FRAMES_FREE = 1024,
+    FRAME_PAYLOAD_LEAST = 32,
 };
-/* How far past its link's limit a delivery is still read, so that it can be rejected. */
-#define OVERRUN_MAX (1024 * TG_MIB)
+
+/* A broker sends all of a message that has been refused, and other links share its connection. So
+ * the rest is skipped, up to the most that RabbitMQ can be set to hold; Service Bus holds 100 MB.
+ * The margin covers a broker's annotations, and lets the refusal leave before the connection ends.
+ */
+#define BROKER_MESSAGE_MAX (512 * TG_MIB)
+#define SKIP_MARGIN (16 * TG_MIB)
 
 static void start_delivery(tg_amqp_link *link, const tg_amqp_transfer *first)
 {
     link->joining = true;
-    link->partial.size = link->partial.empty_frames = 0;
+    link->partial.size = link->partial.frames = 0;
     link->partial.transfer = (tg_amqp_transfer){
         .id = first->id,
         .format = first->format,
@@ -51,18 +58,28 @@ static size_t capacity_for(size_t size, size_t limit)
     return limit;
 }
 
+static void refuse_as_oversized(tg_amqp_link *link)
+{
+    tg_amqp_transfer *transfer = &link->partial.transfer;
+    drop_payload(link);
+    transfer->oversized = true;
+    transfer->unadmitted_size = 0;
+    transfer->payload = TG_LITERAL("");
+    tg_receive_deliver(link, transfer);
+}
+
 /* `missing` more bytes of the same frame follow `piece`. */
 static void add_piece(tg_amqp_link *link, tg_bytes piece, size_t missing)
 {
     tg_amqp_transfer *transfer = &link->partial.transfer;
     tg_buf *payload = &link->partial.payload;
     link->partial.size += piece.len;
+    if (transfer->oversized)
+        return;
     const size_t size = (size_t)link->partial.size + missing;
     const size_t others = link->conn->joining_size - payload->len;
     if (size > link->keep_limit) {
-        transfer->oversized = true;
-        transfer->unadmitted_size = 0;
-        drop_payload(link);
+        refuse_as_oversized(link);
     } else if (transfer->unadmitted_size > 0 ||
                (size > 0 && link->events->admits &&
                 !link->events->admits(link->context, size, others))) {
@@ -79,6 +96,8 @@ static void add_piece(tg_amqp_link *link, tg_bytes piece, size_t missing)
 static void finish_delivery(tg_amqp_link *link)
 {
     link->joining = false;
+    if (link->partial.transfer.oversized)
+        return;
     link->conn->joining_size -= link->partial.payload.len;
     link->partial.transfer.joined = &link->partial.payload;
     link->partial.transfer.payload = tg_buf_bytes(&link->partial.payload);
@@ -88,7 +107,10 @@ static void finish_delivery(tg_amqp_link *link)
 
 static void abort_delivery(tg_amqp_link *link)
 {
+    const bool counted = link->joining && link->partial.transfer.oversized;
     link->joining = false;
+    if (counted)
+        return;
     drop_payload(link);
     tg_receive_count(link);
     if (link->events->flow)
@@ -104,10 +126,10 @@ static const char *objection(const tg_amqp_link *link, const tg_transfer_frame *
         return frame->has_id || frame->aborted ? NULL : "a delivery with no id";
     if (frame->has_id && frame->transfer.id != link->partial.transfer.id)
         return "a delivery in the middle of another on the same link";
-    if (link->partial.empty_frames > MAX_EMPTY_FRAMES)
-        return "a delivery of endless empty frames";
-    if (link->partial.size > link->keep_limit + OVERRUN_MAX)
-        return "a delivery that goes on for over 1GiB past the limit on its size";
+    if (link->partial.frames > FRAMES_FREE + link->partial.size / FRAME_PAYLOAD_LEAST)
+        return "a delivery of endless tiny frames";
+    if (link->partial.size > TG_MAX(link->keep_limit, BROKER_MESSAGE_MAX) + SKIP_MARGIN)
+        return "an oversized delivery that does not end";
     return NULL;
 }
 
@@ -128,14 +150,14 @@ void tg_receive_piece(tg_amqp_link *link, const tg_transfer_frame *frame, size_t
     if (!link->joining)
         start_delivery(link, &frame->transfer);
     link->partial.transfer.settled |= frame->transfer.settled;
-    link->partial.empty_frames += frame->transfer.payload.len + missing == 0;
-    add_piece(link, frame->transfer.payload, missing);
-    if (missing > 0) {
+    link->partial.frames++;
+    if (missing > 0) { /* before any event, so that a link which it kills is forgotten */
         conn->inflow.link = link;
         conn->inflow.last = !frame->more;
-    } else if (!frame->more) {
-        finish_delivery(link);
     }
+    add_piece(link, frame->transfer.payload, missing);
+    if (missing == 0 && !frame->more)
+        finish_delivery(link);
 }
 
 void tg_receive_next_piece(tg_amqp_conn *conn, tg_bytes piece)

@@ -112,8 +112,8 @@ const ABUSES = {
     (link) => link.socket.write(frame(described(0x11, nested(7000)))),
     /cannot be decoded/,
   ],
-  'a delivery of endless empty frames': [(link) => untilClosed(link, Buffer.alloc(0)), /endless empty frames/],
-  'a delivery of endless full frames': [(link) => untilClosed(link, Buffer.alloc(PIECE)), /over 1GiB past/],
+  'a delivery of endless empty frames': [(link) => untilClosed(link, Buffer.alloc(0)), /endless tiny frames/],
+  'a delivery of endless one-byte frames': [(link) => untilClosed(link, Buffer.alloc(1)), /endless tiny frames/],
 };
 
 for (const [name, [abuse, complaint]] of Object.entries(ABUSES)) {
@@ -127,3 +127,26 @@ for (const [name, [abuse, complaint]] of Object.entries(ABUSES)) {
     receiver.assertGrewAtMost(16);
   });
 }
+
+test('a delivery is rejected as it passes the limit, and cut off past what any broker holds', async (t) => {
+  const receiver = await receive(t, ['--handler', 'accept', '--max-message-size', '1MiB']);
+  const { link } = receiver;
+  const piece = Buffer.alloc(PIECE);
+  async function overrun(id) {
+    for (let size = 0; size <= MIB; size += PIECE) await link.transfer(piece, true);
+    assert.equal(await receiver.outcome(id), 'rejected');
+  }
+
+  await overrun(0);
+  await link.transfer(piece, false);
+  assert.equal(await receiver.outcome(await receiver.send(dataMessage(10))), 'accepted');
+
+  const before = link.socket.bytesWritten;
+  await overrun(2);
+  await untilClosed(link, piece);
+  assert.match(await receiver.until(() => link.closedWith), /oversized delivery that does not end/);
+  const sentMib = (link.socket.bytesWritten - before) / MIB;
+  assert(sentMib > 528 && sentMib < 600, `it took ${sentMib} MiB`);
+  await receiver.until(() => receiver.broker.links[1]?.granted, 'it connected again');
+  receiver.assertGrewAtMost(16);
+});

@@ -111,7 +111,7 @@ const overTls = (io) => async (t, rabbit) => {
   assert(s.service.calls.find((call) => call.id === 'large').body.equals(content));
 };
 
-const oversized = { message_id: 'oversized', body: 'x'.repeat(300_000) };
+const oversized = { message_id: 'oversized', body: 'x'.repeat(10_000_000) };
 
 const cases = {
   'an outage of 500s': outage({ status: 500 }),

@@ -3,6 +3,7 @@
 #include "endpoint.h"
 
 #include <endian.h>
+#include <stdlib.h>
 
 /* Performatives by their descriptors, as pn_data_fill() wants them. */
 #define OPEN UINT64_C(0x10)
@@ -317,6 +318,57 @@ Test(wire, deliveries_may_interleave_and_abort)
     cr_assert_str_eq(probe_message(second, 0)->tag, "t");
 }
 
+static void reject(probe *link, const tg_amqp_transfer *transfer)
+{
+    probe_settle(link, transfer->id, TG_AMQP_REJECTED);
+}
+
+Test(wire, an_oversized_delivery_is_reported_before_it_ends_and_counted_once)
+{
+    ours.keep_limit = 5;
+    probe *link = attach(true);
+    link->on_message = reject;
+    for (uint32_t id = 0; id < 2; id++) {
+        add_transfer(HANDLE, id, true, "four");
+        add_transfer(HANDLE, id, true, "more");
+        assert_contains(play(), "@rejected");
+        cr_assert(link->message_count == id + 1 && probe_message(link, id)->oversized);
+        /* Senders count it at its start or at its end. */
+        FRAME("DL[IIIIIII]", FLOW, 0, 5000, 1, 5000, HANDLE, 1, 9);
+        add_transfer(HANDLE, id, true, "skipped");
+        ADD(0, "ends or aborts", "DL[Innnnnnnno]", TRANSFER, HANDLE, id == 1);
+        play();
+        cr_assert_eq(tg_amqp_link_credit(link->link), 9 - id);
+    }
+    add_transfer(HANDLE, 2, true, "fi");
+    add_transfer(HANDLE, 2, false, "ts");
+    play();
+    cr_assert(link->message_count == 3 && probe_message(link, 2)->size == 4);
+    cr_assert_eq(tg_amqp_link_credit(link->link), 7);
+}
+
+static void close_connection(probe *link, const tg_amqp_transfer *transfer)
+{
+    (void)transfer;
+    tg_amqp_conn_close(link->owner->conn, NULL);
+}
+
+Test(wire, a_link_may_end_in_the_middle_of_an_oversized_frame)
+{
+    ours.keep_limit = 5;
+    probe *link = attach(true);
+    link->on_message = close_connection;
+    char *large = tg_format("%8000s", "");
+    add_transfer(HANDLE, 0, false, large);
+    script.len -= 100;
+    play();
+    cr_assert(link->closed && link->message_count == 1);
+    tg_buf_append(&script, (tg_bytes){large, 100});
+    play();
+    cr_assert_eq(link->message_count, 1);
+    free(large);
+}
+
 Test(wire, a_run_of_transfers_is_read_rightly_wherever_one_differs)
 {
     const probe *links[] = {attach(true), NULL};
@@ -459,8 +511,8 @@ Test(wire, frames_that_break_the_rules_close_it_too)
 {
     attach(true);
     for (int i = 0; i < 1100; i++)
-        add_transfer(HANDLE, 0, true, NULL);
-    assert_failed_with("endless empty frames");
+        add_transfer(HANDLE, 0, true, i % 2 ? "a" : NULL);
+    assert_failed_with("endless tiny frames");
 
     attach(true);
     add_transfer(HANDLE, 0, true, "a");
