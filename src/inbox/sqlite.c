@@ -2,6 +2,8 @@
 #include "inbox/store.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <sqlite3.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -65,16 +67,35 @@ static void disconnect(sqlite_store *self)
     self->db = NULL;
 }
 
+static bool is_lack_of_room(int system_error)
+{
+    return system_error == ENOSPC || system_error == EDQUOT;
+}
+
 static tg_error_code code_of(int system_error)
 {
-    return system_error == ENOSPC || system_error == EDQUOT ? TG_ERROR_SYSTEM : TG_ERROR_INVALID;
+    return is_lack_of_room(system_error) ? TG_ERROR_SYSTEM : TG_ERROR_INVALID;
+}
+
+/* When SQLite cannot make its log it tries to read one, and keeps only that second error. A file
+ * without a name, in the same folder, meets the first again. */
+static int why_not_opened(const sqlite_store *self)
+{
+    char *path = tg_strdup(self->path);
+    const int fd = open(dirname(path), O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR);
+    const int refusal = fd < 0 ? errno : 0;
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return is_lack_of_room(refusal) ? refusal : sqlite3_system_errno(self->db);
 }
 
 static bool fail(sqlite_store *self, tg_error *error)
 {
     const int code = sqlite3_errcode(self->db);
-    const int cause =
-        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(self->db) : 0;
+    const int cause = code == SQLITE_CANTOPEN ? why_not_opened(self)
+                      : code == SQLITE_IOERR  ? sqlite3_system_errno(self->db)
+                                              : 0;
     const bool passes = code == SQLITE_BUSY || code == SQLITE_FULL || code == SQLITE_IOERR ||
                         code == SQLITE_PROTOCOL;
     (void)tg_fail(error, passes ? TG_ERROR_SYSTEM : code_of(cause), "%s: %s%s%s", self->name,

@@ -7,19 +7,26 @@ import { describe, test } from 'node:test';
 
 import { ServiceBusClient } from '@azure/service-bus';
 
-import { freePort, httpService, run, start, tempDir, waitFor } from './harness/index.mjs';
+import { smallDisk, withoutSmallDisks } from './harness/disk.mjs';
+import { binary, freePort, httpService, run, start, tempDir, waitFor } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
+import { metricsPort, request } from './harness/operations.mjs';
 import { postgres, withoutPostgres } from './harness/postgres.mjs';
+import { ioSkips } from './harness/rhea.mjs';
 
 const PRLIMIT = '/usr/bin/prlimit';
+const QUICK_STOP = ['--stop-timeout', '100ms'];
 const newFile = () => `sqlite:${join(tempDir(), 'inbox.db')}`;
 const ids = (service) => service.calls.map(({ id }) => id);
 
+/** `inbox` is a store's location, or {location, via, io} for one that is reached through a command. */
 function receiver(t, broker, service, inbox, ...flags) {
+  const { location = inbox, via = [], io = 'auto' } = inbox;
   const source = flags.includes('--source') ? [] : ['--source', 'q'];
-  const args = ['run', ...source, '--handler', service.url, '--prefetch', 50, ...flags];
-  const env = { TRIPGATE_CONNECTION_STRING: broker.address, TRIPGATE_INBOX: inbox };
-  return start(t, 'tripgate', args, { env });
+  const args = ['run', ...source, '--handler', service.url, '--prefetch', 50, '--io', io, ...flags];
+  const env = { TRIPGATE_CONNECTION_STRING: broker.address, TRIPGATE_INBOX: location };
+  const program = start(t, '/usr/bin/env', [...via, binary('tripgate'), ...args], { env });
+  return Object.assign(program, { name: 'tripgate' });
 }
 
 /** Each load numbers its messages from 0, so a second one repeats the first. */
@@ -52,15 +59,15 @@ async function refusal(t, inbox) {
   return tripgate.stderr;
 }
 
-/** A service that holds its 100th call and those after it until `open()`. */
-async function gatedService(t) {
+/** A service that holds its `at`th call and those after it until `open()`. */
+async function gatedService(t, at = 100) {
   let open;
   const opened = new Promise((resolve) => (open = resolve));
   const service = await httpService(t, async () => {
-    if (service.calls.length >= 100) await opened;
+    if (service.calls.length >= at) await opened;
     return 200;
   });
-  return Object.assign(service, { open, reached: () => waitFor(() => service.calls.length >= 100) });
+  return Object.assign(service, { open, reached: () => waitFor(() => service.calls.length >= at) });
 }
 
 /** Breaks the store in the middle of a load, and mends it once the receiver has paused. */
@@ -156,6 +163,74 @@ describe('the inbox in SQLite', { concurrency: 3 }, () => {
   });
 });
 
+describe('the inbox on a full disk', { concurrency: 3, skip: withoutSmallDisks() }, () => {
+  /** Runs `body(t, disk, inbox)` on each backend. */
+  function onSmallDisk(name, body) {
+    for (const [io, skip] of Object.entries(ioSkips)) {
+      test(`${name}, on ${io}`, { skip }, async (t) => {
+        const disk = await smallDisk(t);
+        await body(t, disk, { location: `sqlite:${disk.path}/inbox.db`, via: disk.via, io });
+      });
+    }
+  }
+
+  const NO_ROOM = /inbox\.db: .*(disk is full|No space left)/;
+
+  /**
+   * Fills the disk in the middle of a load, and waits for three tries to fail. By then the log holds
+   * more rows than the file has room for, or SQLite would empty the log and go on in its space.
+   */
+  async function runOutOfRoom(t, disk, inbox) {
+    const [broker, service] = await Promise.all([load(t, 500), gatedService(t, 300)]);
+    const tripgate = receiver(t, broker, service, inbox, '--metrics', '127.0.0.1:0', ...QUICK_STOP);
+    const port = await metricsPort(tripgate);
+    await service.reached();
+    disk.fill();
+    service.open();
+    assert.match((await tripgate.untilLogged('inbox_down')).message, NO_ROOM);
+    await tripgate.until(async () => {
+      const { body } = await request(port, '/metrics');
+      return Number(/^nimbus_inbox_operation_failed_total\S* (\d+)/m.exec(body)[1]) >= 3;
+    }, 'three tries had failed');
+    assert.deepEqual(tripgate.logged('inbox_up'), []);
+    return { broker, service, tripgate };
+  }
+
+  onSmallDisk('pauses, and resumes once there is room', async (t, disk, inbox) => {
+    const { broker, service, tripgate } = await runOutOfRoom(t, disk, inbox);
+    disk.free();
+    const ledger = await finish(broker, tripgate);
+    assert.equal(tripgate.logged('inbox_up').length, 1);
+    assert.deepEqual([ledger.dead_lettered, ledger.max_delivery_count], [0, 0]);
+    assert.equal(service.calls.length, 500);
+    assert.deepEqual(await handled(t, inbox, 500), []);
+  });
+
+  onSmallDisk('stops, and completes nothing that is not on record', async (t, disk, inbox) => {
+    const { broker, tripgate } = await runOutOfRoom(t, disk, inbox);
+    assert.equal(await tripgate.stop(), 0, tripgate.tail);
+    const { completed } = (await broker.entity('q')).total;
+    disk.free();
+    assert.equal((await handled(t, inbox, 500)).length, 500 - completed);
+  });
+
+  for (const [lack, fill] of Object.entries({ blocks: 'fill', inodes: 'fillInodes' })) {
+    onSmallDisk(`waits at the start for ${lack}, whether it is new or not`, async (t, disk, inbox) => {
+      for (const count of [10, 20]) {
+        disk[fill]();
+        const [broker, service] = await Promise.all([load(t, count), httpService(t)]);
+        const tripgate = receiver(t, broker, service, inbox);
+        await tripgate.untilLogged('attached');
+        assert.match(tripgate.logged('inbox_down')[0].message, NO_ROOM);
+        assert.equal((await broker.entity('q')).total.delivered, 0);
+        disk.free();
+        await finish(broker, tripgate);
+        assert.equal(service.calls.length, 10);
+      }
+    });
+  }
+});
+
 /** Passes connections on. `swallow()` silences those it has, and `swallow(true)` new ones too. */
 async function blackHole(t, targetPort) {
   const sockets = [];
@@ -214,7 +289,7 @@ test('the inbox in PostgreSQL', { skip: withoutPostgres }, async (t) => {
     const hole = await blackHole(t, server.port);
     const inbox = server.url(await server.database(), { via: hole.port });
     const [broker, service] = await Promise.all([load(t, 500), gatedService(t)]);
-    const tripgate = receiver(t, broker, service, inbox, '--stop-timeout', '100ms');
+    const tripgate = receiver(t, broker, service, inbox, ...QUICK_STOP);
     await service.reached();
     hole.swallow(true);
     service.open();
