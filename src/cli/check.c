@@ -1,6 +1,7 @@
 /* `tripgate check`: a line for each step. */
 #include "cli.h"
 #include "flags.h"
+#include "signals.h"
 #include "text.h"
 
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static void print_finding(const tg_finding *finding, void *context)
 static int check(tg_client *client, const cli_request *request)
 {
     if (request->hand_back) /* so that its message is cleaned up */
-        cli_stop_on_signal(client);
+        cli_stop_client_on_signal(client);
     printer output = {.json = request->json};
     tg_error error;
     if (tg_client_check(client, request->hand_back, print_finding, &output, &error))

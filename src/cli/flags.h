@@ -77,10 +77,4 @@ TG_MUST_USE bool cli_parse(cli_scope scope, int argc, char **argv, cli_request *
 int cli_with_client(cli_scope scope, int argc, char **argv,
                     int (*work)(tg_client *client, const cli_request *request));
 
-/* From here on the first SIGINT or SIGTERM stops the client, and the second ends the process. */
-void cli_stop_on_signal(tg_client *client);
-
-/* Reports the error, and returns the exit code: after a signal, 128 plus its number. */
-int cli_report_stopped(const tg_error *error);
-
 #endif

@@ -1,16 +1,11 @@
 /* `tripgate nimbus`: seeing and clearing blocked sessions. */
+#include "body.h"
 #include "cli.h"
-#include "flags.h"
+#include "signals.h"
 #include "text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-
-enum {
-    BODY_MAX_MIB = 100 /* the most that Service Bus takes */
-};
 
 typedef struct listing {
     bool json;
@@ -49,7 +44,7 @@ static int list_blocked(tg_client *client, const cli_request *request)
 {
     listing self = {.json = request->json};
     tg_error error;
-    cli_stop_on_signal(client);
+    cli_stop_client_on_signal(client);
     if (!tg_client_nimbus_sessions(client, request->selection.session_id, print_session, &self,
                                    &error))
         return cli_report_stopped(&error);
@@ -59,45 +54,32 @@ static int list_blocked(tg_client *client, const cli_request *request)
     return EXIT_SUCCESS;
 }
 
-/* *text is for free(), after a failure too. */
-static bool read_body(const char *path, char **text, size_t *length, tg_error *error)
+typedef struct asking {
+    tg_client *client;
+    tg_nimbus_request request;
+    tg_error error;
+} asking;
+
+static bool ask_with_body(void *context, tg_bytes *input, size_t seen, bool ended)
 {
-    const size_t limit = (size_t)BODY_MAX_MIB << 20;
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-    if (!file)
-        return cli_fail(error, TG_ERROR_INVALID, "cannot read %s: %s", path, strerror(errno));
-    *text = cli_resize(NULL, limit + 1); /* only the pages that are filled cost memory */
-    *length = fread(*text, 1, limit + 1, file);
-    const bool was_read = !ferror(file) || cli_fail(error, TG_ERROR_INVALID, "cannot read %s: %s",
-                                                    path, strerror(errno));
-    (void)fclose(file);
-    return was_read &&
-           (*length <= limit ||
-            cli_fail(error, TG_ERROR_INVALID, "a body may have at most %d MiB", BODY_MAX_MIB));
+    (void)seen;
+    asking *self = context;
+    self->request.event_json = *input;
+    return !ended || tg_client_nimbus_request(self->client, &self->request, &self->error);
 }
 
 static int send_request(tg_client *client, const cli_request *flags, tg_nimbus_action action)
 {
-    tg_nimbus_request request = {
-        .action = action,
-        .session_id = flags->selection.session_id,
-        .event_id = flags->event_id,
-        .event_type = flags->event_type,
-        .event_json = {flags->body, flags->body ? strlen(flags->body) : 0},
-        .error_text = flags->error_text,
-    };
-    tg_error error;
-    char *text = NULL;
-    bool ok = !flags->body || !flags->file ||
-              cli_fail(&error, TG_ERROR_INVALID, "--body and --file contradict each other");
-    if (ok && flags->file) {
-        ok = read_body(flags->file, &text, &request.event_json.len, &error);
-        request.event_json.data = text;
-    }
-    ok = ok && tg_client_nimbus_request(client, &request, &error);
-    free(text);
+    asking self = {client, .request = {.action = action,
+                                       .session_id = flags->selection.session_id,
+                                       .event_id = flags->event_id,
+                                       .event_type = flags->event_type,
+                                       .error_text = flags->error_text}};
+    const bool ok = flags->body || flags->file
+                        ? cli_read_body(flags, ask_with_body, &self, &self.error)
+                        : tg_client_nimbus_request(client, &self.request, &self.error);
     if (!ok)
-        return cli_report(&error);
+        return cli_report(&self.error);
     puts(flags->json ? "{\"accepted\":1}" : "The broker accepted the request.");
     return EXIT_SUCCESS;
 }

@@ -1,22 +1,10 @@
 /* `tripgate run`: a receiver around a built-in handler, stopped by signals. */
 #include "cli.h"
+#include "signals.h"
 #include "systemd.h"
 
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-/* Until the first signal takes it. The library's threads block signals, so they all arrive here. */
-static _Atomic(tg_receiver *) to_stop;
-
-static void on_signal(int number)
-{
-    tg_receiver *receiver = atomic_exchange(&to_stop, NULL);
-    if (!receiver)
-        _exit(128 + number); /* what is unsettled stays on the broker */
-    tg_receiver_stop(receiver);
-}
 
 static tg_receiver *make_receiver(int argc, char **argv, tg_error *error)
 {
@@ -42,15 +30,12 @@ int cli_run(int argc, char **argv)
     if (!receiver)
         return cli_report(&error);
 
-    atomic_store(&to_stop, receiver);
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGINT, &action, NULL);
+    cli_stop_receiver_on_signal(receiver);
     cli_reporter reporter;
     const bool ran =
         cli_reporter_start(&reporter, receiver, &error) && tg_receiver_run(receiver, &error);
     cli_reporter_stop(&reporter);
-    atomic_store(&to_stop, NULL);
+    cli_stop_nothing_on_signal();
     tg_receiver_free(receiver);
     return ran ? EXIT_SUCCESS : cli_report(&error);
 }

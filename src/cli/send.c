@@ -1,19 +1,14 @@
 /* `tripgate send`: bodies from an argument, a file or a pipe, sent as they come. */
+#include "body.h"
 #include "cli.h"
-#include "flags.h"
 #include "text.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     BATCH_MAX = 8192,
-    READ_SIZE = 1024 * 1024,
-    BODY_MAX_MIB = 128,
     NUMBER_SIZE = sizeof "-18446744073709551615",
 };
 
@@ -70,9 +65,10 @@ static bool add_line(sending *self, tg_bytes line)
     return line.len == 0 || add(self, line);
 }
 
-/* Sends what is complete and takes it off the input, whose first `searched` bytes end no line. */
-static bool send_input(sending *self, tg_bytes *input, size_t searched, bool ended)
+/* Sends what is complete. The first `searched` bytes end no line. */
+static bool send_input(void *context, tg_bytes *input, size_t searched, bool ended)
 {
+    sending *self = context;
     if (!self->request->lines)
         return !ended || (add(self, *input) && flush(self));
     for (const char *end; (end = memchr(input->data + searched, '\n', input->len - searched));
@@ -85,53 +81,6 @@ static bool send_input(sending *self, tg_bytes *input, size_t searched, bool end
     return (!ended || add_line(self, *input)) && flush(self);
 }
 
-static bool send_stream(sending *self, int fd, const char *name)
-{
-    char *buffer = NULL;
-    size_t length = 0, capacity = 0;
-    bool ok = true;
-    for (ssize_t got = 1; ok && got > 0;) {
-        if (capacity - length < READ_SIZE)
-            buffer = cli_resize(buffer, capacity = 2 * length + READ_SIZE);
-        got = read(fd, buffer + length, READ_SIZE);
-        tg_bytes input = {buffer, length + (size_t)(got > 0 ? got : 0)};
-        if (got < 0)
-            ok = cli_fail(&self->error, TG_ERROR_INVALID, "cannot read %s: %s", name,
-                          strerror(errno));
-        else if (input.len > (size_t)BODY_MAX_MIB << 20)
-            ok = cli_fail(&self->error, TG_ERROR_INVALID, "a body may have at most %d MiB",
-                          BODY_MAX_MIB);
-        else
-            ok = send_input(self, &input, length, got == 0);
-        if (input.data != buffer)
-            memmove(buffer, input.data, input.len);
-        length = input.len;
-    }
-    free(buffer);
-    return ok;
-}
-
-static bool send_all(sending *self)
-{
-    const cli_request *request = self->request;
-    if (request->body && request->file)
-        return cli_fail(&self->error, TG_ERROR_INVALID, "--body and --file contradict each other");
-    if (request->body)
-        return send_input(self, &(tg_bytes){request->body, strlen(request->body)}, 0, true);
-    if (!request->file || strcmp(request->file, "-") == 0) {
-        if (isatty(STDIN_FILENO))
-            (void)fputs("Reading from the terminal; end with Ctrl-D.\n", stderr);
-        return send_stream(self, STDIN_FILENO, "standard input");
-    }
-    const int fd = open(request->file, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return cli_fail(&self->error, TG_ERROR_INVALID, "cannot read %s: %s", request->file,
-                        strerror(errno));
-    const bool ok = send_stream(self, fd, request->file);
-    close(fd);
-    return ok;
-}
-
 static int send_messages(tg_client *client, const cli_request *request)
 {
     sending self = {client, request, .batch = cli_resize(NULL, BATCH_MAX * sizeof *self.batch)};
@@ -139,7 +88,7 @@ static int send_messages(tg_client *client, const cli_request *request)
         self.id_size = strlen(request->selection.id) + NUMBER_SIZE;
         self.ids = cli_resize(NULL, BATCH_MAX * self.id_size);
     }
-    const bool ok = send_all(&self);
+    const bool ok = cli_read_body(request, send_input, &self, &self.error);
     free(self.batch);
     free(self.ids);
     if (request->json)

@@ -2,6 +2,7 @@
 #include "cli.h"
 #include "flags.h"
 #include "reasons.h"
+#include "signals.h"
 #include "text.h"
 
 #include <inttypes.h>
@@ -136,7 +137,7 @@ static int sweep(tg_client *client, const cli_request *request, bool purge)
                           .context = &self};
     tg_sweep_tally tally;
     tg_error error;
-    cli_stop_on_signal(client);
+    cli_stop_client_on_signal(client);
     const bool ok = purge ? tg_client_purge(client, &job, &tally, &error)
                           : tg_client_replay(client, request->to, &job, &tally, &error);
     clear_progress(&self);

@@ -1,11 +1,9 @@
-/* The life of a broker command's client, and the signals that stop it. */
+/* The life of a broker command's client. */
 #include "cli.h"
 #include "flags.h"
+#include "signals.h"
 
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define CHECK_TIMEOUT "10s"
 
@@ -24,34 +22,6 @@ static tg_client *make_client(cli_scope scope, int argc, char **argv, cli_reques
     return client;
 }
 
-/* Until the first signal takes it. The library's threads block signals, so they all arrive here. */
-static _Atomic(tg_client *) to_stop;
-static volatile sig_atomic_t caught;
-
-static void on_signal(int number)
-{
-    tg_client *client = atomic_exchange(&to_stop, NULL);
-    if (!client)
-        _exit(128 + number); /* nothing is deleted that has not been dealt with */
-    caught = number;
-    tg_client_stop(client);
-}
-
-void cli_stop_on_signal(tg_client *client)
-{
-    atomic_store(&to_stop, client);
-    (void)signal(SIGPIPE, SIG_IGN);
-    const struct sigaction action = {.sa_handler = on_signal}; /* it interrupts a question, too */
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGINT, &action, NULL);
-}
-
-int cli_report_stopped(const tg_error *error)
-{
-    const int status = cli_report(error);
-    return caught ? 128 + caught : status;
-}
-
 int cli_with_client(cli_scope scope, int argc, char **argv,
                     int (*work)(tg_client *client, const cli_request *request))
 {
@@ -61,7 +31,7 @@ int cli_with_client(cli_scope scope, int argc, char **argv,
     if (!client)
         return cli_report(&error);
     const int status = work(client, &request);
-    atomic_store(&to_stop, NULL);
+    cli_stop_nothing_on_signal();
     tg_client_free(client);
     return status == EXIT_SUCCESS ? cli_finish_output() : status;
 }

@@ -1,0 +1,61 @@
+#include "signals.h"
+
+#include "cli.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum {
+    EXIT_SIGNALLED = 128 /* plus its number, as shells have it */
+};
+
+/* Until the first signal takes it. The library's threads block signals, so they all arrive here. */
+static _Atomic(tg_receiver *) receiver_to_stop;
+static _Atomic(tg_client *) client_to_stop;
+static volatile sig_atomic_t caught;
+
+static void on_signal(int number)
+{
+    tg_receiver *receiver = atomic_exchange(&receiver_to_stop, NULL);
+    tg_client *client = atomic_exchange(&client_to_stop, NULL);
+    caught = number;
+    if (receiver)
+        tg_receiver_stop(receiver);
+    else if (client)
+        tg_client_stop(client);
+    else
+        _exit(EXIT_SIGNALLED + number);
+}
+
+static void catch_signals(int flags)
+{
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = flags};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+}
+
+void cli_stop_receiver_on_signal(tg_receiver *receiver)
+{
+    atomic_store(&receiver_to_stop, receiver);
+    catch_signals(SA_RESTART);
+}
+
+void cli_stop_client_on_signal(tg_client *client)
+{
+    atomic_store(&client_to_stop, client);
+    (void)signal(SIGPIPE, SIG_IGN); /* a closed pipe must not end it with messages in hand */
+    catch_signals(0);
+}
+
+void cli_stop_nothing_on_signal(void)
+{
+    atomic_store(&receiver_to_stop, NULL);
+    atomic_store(&client_to_stop, NULL);
+}
+
+int cli_report_stopped(const tg_error *error)
+{
+    const int status = cli_report(error);
+    return caught ? EXIT_SIGNALLED + caught : status;
+}

@@ -1,0 +1,19 @@
+/* SIGINT and SIGTERM. The first stops what is named here. Any other ends the process at once, which
+ * loses nothing: the broker keeps what was not settled. The main thread only. */
+#ifndef TG_CLI_SIGNALS_H
+#define TG_CLI_SIGNALS_H
+
+#include <tripgate/tripgate.h>
+
+void cli_stop_receiver_on_signal(tg_receiver *receiver);
+
+/* The signal interrupts a question on the terminal, too. */
+void cli_stop_client_on_signal(tg_client *client);
+
+/* Before the receiver or the client is freed. */
+void cli_stop_nothing_on_signal(void);
+
+/* Reports the error, and returns the exit code: after a signal, 128 plus its number. */
+int cli_report_stopped(const tg_error *error);
+
+#endif
