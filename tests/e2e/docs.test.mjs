@@ -6,7 +6,7 @@ import { dirname, join, resolve } from 'node:path';
 import { describe, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 
-import { httpService, start, tempDir } from './harness/index.mjs';
+import { binary, httpService, run, skipUnless, start, tempDir } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
@@ -83,6 +83,49 @@ describe('the examples', { concurrency: 4 }, () => {
       const status = await program.exited();
       // No session is blocked here, so these may find nothing to do.
       assert(status === 0 || (status === 1 && local[0] === 'nimbus'), program.tail);
+    });
+  }
+});
+
+// A build with sanitizers makes no shared library.
+const LIBRARY = resolve(binary('..'));
+const withoutLibrary = skipUnless(existsSync(join(LIBRARY, 'libtripgate.so')), 'libtripgate.so is not built');
+
+/** A program, or else an object file. It sees the public headers and symbols, and no others. */
+async function compile(t, code, isProgram) {
+  const path = join(tempDir(t), 'snippet');
+  const strict = ['-std=c11', '-Wall', '-Wextra', '-Wpedantic', '-Werror', `-I${join(ROOT, 'include')}`];
+  const link = isProgram ? [`-L${LIBRARY}`, `-Wl,-rpath,${LIBRARY}`, '-ltripgate'] : ['-c'];
+  const cc = await run(t, '/usr/bin/env', ['cc', ...strict, '-xc', '-', '-o', path, ...link], { input: code });
+  assert.equal(cc.status, 0, cc.tail);
+  return path;
+}
+
+async function expectToReceive(t, path, code) {
+  const broker = await loadgen(t, 'serve', ['--queue', 'orders']);
+  const env = { TRIPGATE_CONNECTION_STRING: broker.address, TRIPGATE_SOURCE: 'orders' };
+  assert.equal((await run(t, 'tripgate', ['send', '--body', 'tea', '--count', 3], { env })).status, 0);
+  const program = start(t, path, [], { env, cwd: dirname(path) });
+  await program.until(async () => (await broker.entity('orders')).total.completed === 3);
+  const file = /fopen\("([^"]+)"/.exec(code)?.[1];
+  if (file) assert.equal(readFileSync(join(dirname(path), file), 'utf8'), 'tea\n'.repeat(3));
+}
+
+describe('the C snippets', { skip: withoutLibrary, concurrency: 2 }, () => {
+  const snippet = /^```c\n(.*?)^```\n(?:\nIt prints `(.+?)`)?/gms;
+  const all = PAGES.flatMap((page) => [...read(page).matchAll(snippet)].map((match, i) => [page, i + 1, match]));
+  test('are found', () => assert(all.length >= 2));
+
+  for (const [page, number, [, code, printed]] of all) {
+    test(`${page}: snippet ${number}`, async (t) => {
+      const isProgram = code.includes('int main(');
+      const path = await compile(t, code, isProgram);
+      if (isProgram && code.includes('tg_receiver_run(')) {
+        await expectToReceive(t, path, code);
+      } else if (isProgram) {
+        const program = await run(t, path);
+        assert.deepEqual([program.status, program.stdout], [0, printed ? `${printed}\n` : '']);
+      }
     });
   }
 });
