@@ -122,6 +122,9 @@ bool tg_amqp_link_can_send(const tg_amqp_link *link);
 void tg_amqp_link_send(tg_amqp_link *link, tg_bytes tag, const tg_bytes *parts, size_t part_count,
                        void *token);
 
+/* Likewise, in a vendor's message format instead of the standard's, which is 0. */
+void tg_amqp_link_send_as(tg_amqp_link *link, uint32_t format, tg_bytes payload, void *token);
+
 /* Either role. Settles a delivery for good. Neighbouring ids that are accepted, or released, in one
  * turn share a frame. */
 void tg_amqp_link_settle(tg_amqp_link *link, uint32_t id, const tg_amqp_outcome *outcome);

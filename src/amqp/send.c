@@ -8,7 +8,7 @@ enum {
 /* What every frame of one delivery repeats. */
 typedef struct delivery {
     const tg_amqp_link *link;
-    uint32_t id;
+    uint32_t id, format;
     tg_bytes tag;
     bool settled;
 } delivery;
@@ -28,7 +28,10 @@ static inline char *write_transfer(tg_buf *out, const delivery *sent, bool more,
         *at++ = sizeof sent->id;
         at = tg_put_u32(at, sent->id);
     }
-    *at++ = TG_CODE_UINT0; /* message-format */
+    if (sent->format == 0)
+        *at++ = TG_CODE_UINT0;
+    else
+        at = tg_put_uint(at, sent->format);
     at = tg_put_bool(at, sent->settled);
     at = tg_put_bool(at, more);
     tg_frame_finish(out, channel, TG_DESCRIPTOR_TRANSFER, TRANSFER_FIELDS, at, size);
@@ -75,13 +78,15 @@ bool tg_amqp_link_can_send(const tg_amqp_link *link)
     return link->state == TG_LINK_ATTACHED && link->credit > 0 && link->session->peer_window > 0;
 }
 
-void tg_amqp_link_send(tg_amqp_link *link, tg_bytes tag, const tg_bytes *parts, size_t part_count,
-                       void *token)
+/* Inlined, so that the standard format costs no test. */
+__attribute__((always_inline)) static inline void send_delivery(tg_amqp_link *link, uint32_t format,
+                                                                tg_bytes tag, const tg_bytes *parts,
+                                                                size_t part_count, void *token)
 {
     TG_ASSERT(!link->receiver && tg_amqp_link_can_send(link) && tag.len <= TG_DELIVERY_TAG_MAX);
     tg_session *session = link->session;
     tg_amqp_conn *conn = link->conn;
-    const delivery sent = {link, session->next_delivery_id++, tag, token == NULL};
+    const delivery sent = {link, session->next_delivery_id++, format, tag, token == NULL};
     size_t size = 0;
     for (size_t i = 0; i < part_count; i++)
         size += parts[i].len;
@@ -105,6 +110,17 @@ void tg_amqp_link_send(tg_amqp_link *link, tg_bytes tag, const tg_bytes *parts, 
     link->delivery_count++;
     if (TG_UNLIKELY(--link->credit == 0 && link->drain))
         tg_flow_report(link);
+}
+
+void tg_amqp_link_send(tg_amqp_link *link, tg_bytes tag, const tg_bytes *parts, size_t part_count,
+                       void *token)
+{
+    send_delivery(link, 0, tag, parts, part_count, token);
+}
+
+void tg_amqp_link_send_as(tg_amqp_link *link, uint32_t format, tg_bytes payload, void *token)
+{
+    send_delivery(link, format, (tg_bytes){0}, &payload, 1, token);
 }
 
 void tg_send_drop_blocked(tg_session *session)

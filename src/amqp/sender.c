@@ -9,6 +9,7 @@ struct tg_amqp_send {
     tg_amqp_sent_fn sent; /* NULL once the handle has ended */
     void *context;
     uint64_t due_ns;
+    uint32_t format;
     bool on_its_way; /* the link holds it as a token, so it outlives its handle */
 };
 
@@ -71,8 +72,7 @@ static void transmit(tg_amqp_sender *sender, tg_amqp_send *send)
         finish(send, &error);
         return;
     }
-    const tg_bytes message = tg_buf_bytes(&send->message);
-    tg_amqp_link_send(sender->link, (tg_bytes){0}, &message, 1, send);
+    tg_amqp_link_send_as(sender->link, send->format, tg_buf_bytes(&send->message), send);
     tg_buf_fini(&send->message);
     send->on_its_way = true;
     tg_list_append(&sender->unconfirmed, &send->node);
@@ -244,6 +244,11 @@ tg_amqp_send *tg_amqp_sender_send(tg_amqp_sender *sender, tg_buf *message, tg_am
         tg_timer_at(sender->sched, &sender->timeout, send->due_ns);
     tg_task_defer(sender->sched, &sender->pump);
     return send;
+}
+
+void tg_amqp_send_set_format(tg_amqp_send *send, uint32_t format)
+{
+    send->format = format;
 }
 
 void tg_amqp_send_cancel(tg_amqp_send *send)

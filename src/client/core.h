@@ -137,6 +137,7 @@ bool tg_client_wants_sessions(const tg_error *refusal);
 typedef struct tg_parcel {
     void (*sent)(struct tg_parcel *parcel, const tg_error *error);
     tg_buf message;
+    uint32_t format; /* of `message`; 0 is the standard's */
     tg_client *client;
     tg_amqp_sender *sender;
     tg_amqp_send *send;

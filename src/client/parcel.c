@@ -29,6 +29,7 @@ static void try_once(tg_timer *retry)
     tg_buf_append(&copy, tg_buf_bytes(&parcel->message));
     parcel->tries_left--;
     parcel->send = tg_amqp_sender_send(parcel->sender, &copy, on_sent, parcel);
+    tg_amqp_send_set_format(parcel->send, parcel->format);
     tg_buf_fini(&copy);
 }
 

@@ -1,6 +1,6 @@
 // check, send, peek and dlq. On the bundled broker, the official SDK produces and verifies messages.
 import assert from 'node:assert/strict';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 
@@ -202,6 +202,12 @@ describe('check', { concurrency: 2 }, () => {
     assert.equal(relay.connections, 2); // one for TCP, and one for AMQP
   });
 
+  test('an error names the broker once', async (t) => {
+    const peer = `127.0.0.1:${await freePort()}`;
+    const refused = new RegExp(`^tripgate: cannot connect to ${peer}: Connection refused\n$`);
+    await commands(t, {}).refuses(`send --url amqp://${peer} --to q --body x`, 1, refused);
+  });
+
   test('--hand-back sees whether a release is counted, and cleans up', async (t) => {
     const { broker, sdk, tripgate } = await serviceBus(t, '--queue scratch --queue used');
     assert.equal(await tripgate.faults('--hand-back scratch', 0), '');
@@ -397,6 +403,66 @@ describe('dlq', { concurrency: 2 }, () => {
       const messages = await receive(await sdk.acceptSession('q', id), 20 - first);
       assert.deepEqual(messages.map(({ body }) => body), range(20 - first, (i) => first + i));
     }
+  });
+
+  const originalIds = async (broker, queue) =>
+    (await broker.ask(`peek ${queue}`)).messages.map(({ properties }) => properties['tripgate-original-id']);
+
+  test('one session goes in batches, in order and once, also when they are throttled', async (t) => {
+    const trace = join(tempDir(t), 'trace');
+    const { broker, tripgate, flood } = await serviceBus(t, `--queue q --session-queue out --trace ${trace}`);
+    await flood('q', '--count 1000 --session s --id m');
+    const replay = tripgate.start('dlq replay --source q --to out --rate 1000');
+    await replay.until(async () => (await broker.entity('out')).active > 0);
+    await broker.ask('throttle 200ms');
+    assert.equal(await replay.exited(), 0, replay.tail);
+    assert.deepEqual(await originalIds(broker, 'out'), range(1000, (i) => `m-${i + 1}`));
+    assert.equal((await broker.entity('out')).active, 1000);
+    assert.equal((await broker.entity(`q${DEAD}`)).active, 0);
+    const isCopy = Buffer.from('tripgate-replay-').toString('hex');
+    const sends = readFileSync(trace, 'utf8').split('\n').filter((line) => line.includes(isCopy));
+    assert(sends.length > 0 && sends.length < 100, `${sends.length} frames carried the copies`);
+  });
+
+  test('a session that was dead-lettered out of order is replayed in order', async (t) => {
+    const { broker, sdk, tripgate } = await serviceBus(t, '--queue q');
+    await sdk.createSender('q').sendMessages(range(5, (i) => ({ body: i, messageId: `m${i}`, sessionId: 's' })));
+    const receiver = sdk.createReceiver('q');
+    for (const message of (await receive(receiver, 5)).reverse()) await receiver.deadLetterMessage(message);
+    await receiver.close();
+    assert.deepEqual(await tally(tripgate, 'dlq replay --source q'), { done: 5 });
+    assert.deepEqual(await originalIds(broker, 'q'), range(5, (i) => `m${i}`));
+  });
+
+  test('a batch that is refused goes one by one, up to the message at fault', async (t) => {
+    const rig = await serviceBus(t, '--queue q --max-message-size 4KiB');
+    for (let i = 0; i < 8; i++) {
+      // The sixth fits, but not with what its copy gains.
+      await rig.bury('q', [{ body: 'x'.repeat(i === 5 ? 3975 : 1000), messageId: `m${i}`, sessionId: 's' }]);
+    }
+    const counts = await tally(rig.tripgate, 'dlq replay --source q', 1);
+    assert.deepEqual(counts, { done: 5, failed: 1, held_back: 2 });
+    assert.deepEqual(await originalIds(rig.broker, 'q'), range(5, (i) => `m${i}`));
+    await rig.assertUnharmed(`q${DEAD}`, 3);
+  });
+
+  test('a batch that the target will not take stays whole', async (t) => {
+    const rig = await inSessions(t, '--lock-duration 5m', ['a'], 20);
+    await rig.broker.ask('refuse-sends q amqp:resource-limit-exceeded');
+    assert.deepEqual(await tally(rig.tripgate, 'dlq replay --source q', 1), { unreached: 20 });
+    await rig.assertUnharmed(`q${DEAD}`, 20);
+  });
+
+  test('a dead letter that somebody else has locked is not waited for once it is passed', async (t) => {
+    const { broker, sdk, tripgate, bury } = await serviceBus(t, '--queue q');
+    await bury('q', mixed);
+    await receive(sdk.createReceiver('q', { subQueueType: 'deadLetter' }), 1);
+    const replay = tripgate.start('dlq replay --source q --json');
+    await replay.until(async () => (await broker.entity('q')).active === mixed.length - 1);
+    const passedMs = Date.now();
+    assert.equal(await replay.exited(), 1, replay.tail);
+    assert(Date.now() - passedMs < 4000, 'it sat out the 5 seconds');
+    assert.equal(jsonLines(replay)[0].unreached, 1);
   });
 
   test('after kill -9 nothing is lost, and nothing overtakes what is still locked', async (t) => {

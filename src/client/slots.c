@@ -1,0 +1,273 @@
+/* The dead letters in hand. Each is deleted once its copy is accepted or its handler has completed.
+ * Whatever else happens to it, it stays in the queue. */
+#include "client/sweeper.h"
+#include "servicebus/batch.h"
+#include "servicebus/retry_copy.h"
+#include "servicebus/wire.h"
+
+enum {
+    UNAVAILABLE_MAX = 25 /* in a row, after which the handler counts as down */
+};
+
+static void cancel_call(tg_slot *held)
+{
+    if (held->call)
+        tg_sb_call_cancel(held->call);
+    held->call = NULL;
+}
+
+/* The next message of its session, if that is in hand. */
+static tg_slot *successor(const tg_slot *held)
+{
+    const tg_sweeper *self = held->sweeper;
+    const tg_plan_entry *next = tg_plan_next(&self->plan, held->entry);
+    return next && next->state == TG_PLAN_IN_HAND ? &self->slots[next->slot] : NULL;
+}
+
+/* Its followers wait for their turn again. */
+static void break_up_batch(tg_slot *first, bool refused)
+{
+    tg_slot *member = first;
+    for (; first->followers > 0 && (member = successor(member)); first->followers--) {
+        member->phase = TG_SLOT_WAITING;
+        member->alone |= refused;
+    }
+    first->followers = 0;
+}
+
+static void vacate(tg_slot *held, tg_plan_state state)
+{
+    tg_sweeper *self = held->sweeper;
+    held->entry->state = (uint8_t)state;
+    held->phase = TG_SLOT_FREE;
+    cancel_call(held);
+    break_up_batch(held, false);
+    tg_parcel_cancel(&held->parcel);
+    tg_buf_fini(&held->copy);
+    tg_list_remove(&held->node);
+    tg_list_prepend(&self->free, &held->node);
+    self->in_hand--;
+    tg_client_wake(self->client);
+}
+
+void tg_slot_leave(tg_slot *held)
+{
+    tg_bystanders_add(&held->sweeper->bystanders, held->held);
+    vacate(held, TG_PLAN_OVER);
+}
+
+void tg_slots_hold_back(tg_sweeper *self, tg_plan_entry *entry)
+{
+    for (; entry && entry->state != TG_PLAN_OVER; entry = tg_plan_next(&self->plan, entry)) {
+        if (entry->state == TG_PLAN_IN_HAND)
+            tg_slot_leave(&self->slots[entry->slot]);
+        else
+            self->expected--;
+        entry->state = TG_PLAN_OVER;
+        self->tally->held_back++;
+        self->tally->unreached--;
+    }
+}
+
+static void delete_held(tg_slot *held)
+{
+    static const tg_amqp_outcome accepted = {.state = TG_AMQP_ACCEPTED};
+    tg_sweeper *self = held->sweeper;
+    cancel_call(held);
+    held->phase = TG_SLOT_DELETING;
+    held->relocked = false;
+    held->since_ns = self->client->sched->now_ns;
+    if (self->link.amqp)
+        tg_amqp_link_propose(self->link.amqp, held->held.id, &accepted, held);
+}
+
+/* Where a message counts from when it is dealt with until it is gone. */
+static uint64_t *lingering(const tg_sweeper *self)
+{
+    return self->sender || self->feed ? &self->tally->undeleted : &self->tally->unreached;
+}
+
+static void on_deleted(void *context, tg_value result, const tg_error *error)
+{
+    (void)result;
+    tg_slot *held = context;
+    tg_sweeper *self = held->sweeper;
+    held->call = NULL;
+    if (!error) {
+        --*lingering(self);
+        self->tally->done++;
+        vacate(held, TG_PLAN_OVER);
+    } else if (held->relocked) {
+        delete_held(held);
+    } else if (error->code == TG_ERROR_LOCK_LOST) {
+        self->expected++;
+        self->passed = false;
+        vacate(held, TG_PLAN_UNDELETED);
+    } else {
+        tg_error failure;
+        tg_fail(&failure, error->code, "cannot delete a dead letter: %s", error->text);
+        tg_sweeper_stop(self, &failure);
+        tg_slot_leave(held);
+    }
+}
+
+void tg_slots_on_outcome(tg_client_link *link, void *token, uint32_t id,
+                         const tg_amqp_outcome *outcome)
+{
+    (void)id;
+    tg_sweeper *self = TG_CONTAINER_OF(link, tg_sweeper, link);
+    if (token == &self->bystanders) {
+        self->bystanders.unconfirmed--;
+        return;
+    }
+    tg_slot *held = token;
+    tg_error error;
+    const bool deleted = tg_sb_confirms(TG_AMQP_ACCEPTED, outcome, &error);
+    if (deleted || held->relocked || error.code == TG_ERROR_LOCK_LOST) {
+        on_deleted(held, (tg_value){0}, deleted ? NULL : &error);
+        return;
+    }
+    /* Such as throttling, which a request waits out. */
+    const tg_sb_caller caller = {tg_amqp_link_name(link->amqp), on_deleted, held};
+    held->call = tg_sb_update_disposition(self->bystanders.management, &caller, &held->held.token,
+                                          (tg_bytes){0}, (tg_bytes){0}, (tg_bytes){0});
+}
+
+static void succeed(tg_slot *held)
+{
+    tg_sweeper *self = held->sweeper;
+    self->tally->unreached--;
+    ++*lingering(self);
+    delete_held(held);
+    tg_plan_entry *next = tg_plan_next(&self->plan, held->entry);
+    if (next)
+        next->turn = TG_TURN_NOW;
+    tg_slot *waiting = successor(held);
+    if (waiting && waiting->phase == TG_SLOT_WAITING)
+        tg_list_append(&self->ready, &waiting->node);
+    tg_client_wake(self->client);
+}
+
+static void fail(tg_slot *held, const char *why)
+{
+    tg_sweeper *self = held->sweeper;
+    self->tally->unreached--;
+    tg_sweep_count_failure(self->job, held->entry->sequence_number, why);
+    tg_slot_leave(held);
+    tg_slots_hold_back(self, tg_plan_next(&self->plan, held->entry));
+}
+
+static void on_sent(tg_parcel *parcel, const tg_error *error)
+{
+    tg_slot *held = TG_CONTAINER_OF(parcel, tg_slot, parcel);
+    if (!error) {
+        tg_slot *member = held;
+        for (; held->followers > 0; held->followers--, member = successor(member))
+            succeed(member);
+        succeed(member);
+    } else if (error->code == TG_ERROR_NOT_ALLOWED && held->followers > 0) {
+        /* One by one, they show whether it was the batch or a message, and which. */
+        break_up_batch(held, true);
+        held->alone = true;
+        held->phase = TG_SLOT_WAITING;
+        tg_list_append(&held->sweeper->ready, &held->node);
+    } else if (error->code == TG_ERROR_NOT_ALLOWED) {
+        fail(held, error->text);
+    } else {
+        tg_error failure;
+        tg_fail(&failure, error->code, "cannot send to %s: %s", held->sweeper->job->to,
+                error->text);
+        tg_sweeper_stop(held->sweeper, &failure);
+        tg_slot_leave(held);
+    }
+}
+
+void tg_slots_on_handled(void *context, uint32_t id, tg_verdict verdict, const char *why)
+{
+    tg_sweeper *self = context;
+    tg_slot *held = &self->slots[id];
+    self->unavailable = verdict == TG_UNAVAILABLE ? self->unavailable + 1 : 0;
+    if (!why)
+        succeed(held);
+    else if (verdict == TG_CANCELLED && self->failure.code != 0)
+        tg_slot_leave(held);
+    else
+        fail(held, why);
+    if (self->unavailable == UNAVAILABLE_MAX) {
+        tg_error failure;
+        tg_fail(&failure, TG_ERROR_NETWORK, "the handler is unavailable: %s", why);
+        tg_sweeper_stop(self, &failure);
+    }
+}
+
+void tg_slots_take(tg_sweeper *self, tg_plan_entry *entry, tg_held lock, const tg_message *message)
+{
+    tg_slot *held = TG_CONTAINER_OF(tg_list_pop(&self->free), tg_slot, node);
+    const bool dealt_with = entry->state == TG_PLAN_UNDELETED;
+    self->in_hand++;
+    self->expected--;
+    entry->state = TG_PLAN_IN_HAND;
+    entry->slot = (uint16_t)(held - self->slots);
+    held->entry = entry;
+    held->held = lock;
+    held->alone = false;
+    if (dealt_with) {
+        delete_held(held);
+        return;
+    }
+    self->in_vain = 0;
+    held->phase = TG_SLOT_WAITING;
+    held->taken_ns = held->since_ns = self->client->sched->now_ns;
+    if (self->sender || self->feed)
+        tg_sb_copy(message, self->job->address, NULL, 0, &held->copy);
+    if (entry->turn == TG_TURN_NOW)
+        tg_list_append(&self->ready, &held->node);
+    if (entry->next)
+        tg_plan_next(&self->plan, entry)->turn = TG_TURN_SOON;
+}
+
+/* Sends that are under way together could overtake one that is refused. So the messages of a
+ * session that are in hand go in one batch. Returns how many went. */
+static uint32_t send_copies(tg_slot *first, uint64_t most)
+{
+    tg_parcel *parcel = &first->parcel;
+    size_t size = first->copy.len;
+    for (tg_slot *next = successor(first); next && !first->alone; next = successor(next)) {
+        size += next->copy.len;
+        if (first->followers + 1 >= most || size > TG_SB_BATCH_BYTES)
+            break;
+        if (first->followers++ == 0)
+            tg_sb_batch_add(&parcel->message, tg_buf_bytes(&first->copy));
+        tg_sb_batch_add(&parcel->message, tg_buf_bytes(&next->copy));
+        next->phase = TG_SLOT_WORKING;
+    }
+    if (first->followers == 0)
+        tg_buf_move(&parcel->message, &first->copy);
+    parcel->format = first->followers > 0 ? TG_SB_BATCH_FORMAT : 0;
+    parcel->sent = on_sent;
+    tg_parcel_send(parcel, first->sweeper->client, first->sweeper->sender, true);
+    return first->followers + 1;
+}
+
+void tg_slots_start_ready(tg_sweeper *self)
+{
+    const uint64_t rate = self->job->sweep->rate;
+    /* A batch is no more than a tenth of a second's worth. */
+    const uint64_t batch_max =
+        rate ? TG_MIN(rate / 10, TG_SB_BATCH_MESSAGES) : TG_SB_BATCH_MESSAGES;
+    const uint64_t now_ns = self->client->sched->now_ns;
+    /* What a late timer held up is made good, but not a long wait. */
+    self->next_start_ns = TG_MAX(self->next_start_ns, now_ns - TG_MIN(now_ns, 5 * TG_MILLISECOND));
+    for (tg_list *node; self->next_start_ns <= now_ns && (node = tg_list_pop(&self->ready));) {
+        tg_slot *held = TG_CONTAINER_OF(node, tg_slot, node);
+        uint32_t started = 1;
+        held->phase = TG_SLOT_WORKING;
+        if (self->sender)
+            started = send_copies(held, batch_max);
+        else if (self->feed)
+            tg_feed_offer(self->feed, held->entry->slot, tg_buf_bytes(&held->copy));
+        else
+            succeed(held);
+        self->next_start_ns += rate ? started * TG_SECOND / rate : 0;
+    }
+}
