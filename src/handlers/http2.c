@@ -138,7 +138,6 @@ tg_http2_pool *tg_http2_pool_new(tg_http_client *client)
     pool->endpoint = target->endpoint;
     pool->endpoint.tls_protocols = target->version == TG_HTTP_2 ? "\2h2" : "\2h2\10http/1.1";
     pool->stream_limit = USUAL_STREAM_LIMIT;
-    tg_http2_fields_init(&pool->fields, target);
     tg_list_init(&pool->connections);
     tg_list_init(&pool->spare_calls);
     return pool;
@@ -153,6 +152,5 @@ void tg_http2_pool_free(tg_http2_pool *pool)
         tg_http_reply_fini(&call->reply);
         free(call);
     }
-    tg_http2_fields_fini(&pool->fields);
     free(pool);
 }

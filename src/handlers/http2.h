@@ -11,7 +11,6 @@
 struct tg_http2_pool {
     tg_http_client *client;
     tg_endpoint endpoint;
-    tg_http2_fields fields;
     tg_list connections; /* the oldest first, so that a surplus falls idle */
     tg_list spare_calls;
     uint32_t stream_limit; /* the last that the service gave, as a guess for new connections */
@@ -22,6 +21,7 @@ typedef struct tg_http2_connection {
     tg_list node;
     tg_stream *stream;
     nghttp2_session *session;
+    tg_http2_fields fields;
     tg_task task; /* all that is sent, and the end of a retired connection */
     tg_timer idle;
 

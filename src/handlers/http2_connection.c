@@ -24,6 +24,7 @@ static void free_connection(tg_http2_connection *connection)
     tg_task_cancel(&connection->task);
     tg_timer_cancel(sched_of(connection), &connection->idle);
     nghttp2_session_del(connection->session);
+    tg_http2_fields_fini(&connection->fields);
     free(connection);
 }
 
@@ -269,6 +270,7 @@ tg_http2_connection *tg_http2_connection_dial(tg_http2_pool *pool, bool solitary
     tg_list_init(&connection->waiting);
     tg_list_init(&connection->started);
     tg_list_append(&pool->connections, &connection->node);
+    tg_http2_fields_init(&connection->fields, pool->client->target);
     connection->session = tg_http2_session_new(connection);
     connection->stream = tg_stream_dial(pool->client->loop, &pool->endpoint, &events, connection);
     return connection;

@@ -7,6 +7,9 @@
 enum {
     BORROWED = NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_COPY_VALUE,
     AUTHORITY_AT = 3, /* after the other pseudo-headers */
+    /* RFC 7541, 4.1. The rest of the table's usual 4 KiB is for the fixed fields. */
+    KNOWN_SIZE_MAX = 3 * 1024,
+    ENTRY_OVERHEAD = 32,
 };
 
 static nghttp2_nv field_of(tg_bytes name, tg_bytes value, uint8_t flags)
@@ -37,6 +40,14 @@ static tg_bytes take_until(tg_bytes *text, char mark, size_t skip)
     return taken;
 }
 
+/* nghttp2 lowers only the names that it copies. */
+static void lower(char *name, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (name[i] >= 'A' && name[i] <= 'Z')
+            name[i] += 'a' - 'A';
+}
+
 /* RFC 9113, 8.2.2. --handler-header refuses the others of their kind. */
 static bool is_about_connection(tg_bytes name)
 {
@@ -58,10 +69,7 @@ void tg_http2_fields_init(tg_http2_fields *fields, const tg_http_target *target)
         char *letters = fields->fixed_text.data + (fields->fixed_text.len - text.len);
         const tg_bytes name = take_until(&text, ':', 2);
         const tg_bytes value = take_until(&text, '\r', 2);
-        /* nghttp2 lowers only the names that it copies. */
-        for (size_t i = 0; i < name.len; i++)
-            if (letters[i] >= 'A' && letters[i] <= 'Z')
-                letters[i] += 'a' - 'A';
+        lower(letters, name.len);
         if (TG_IS_NAMED(name, "Host"))
             fields->items[AUTHORITY_AT] = field_of(TG_LITERAL(":authority"), value, BORROWED);
         else if (!is_about_connection(name))
@@ -72,16 +80,68 @@ void tg_http2_fields_init(tg_http2_fields *fields, const tg_http_target *target)
 
 void tg_http2_fields_fini(tg_http2_fields *fields)
 {
+    for (size_t i = 0; i < fields->known_count; i++)
+        free(fields->known[i].line);
     tg_buf_fini(&fields->fixed_text);
     free(fields->items);
 }
 
-/* These differ each time, and would only push what repeats out of the compression table. */
-static bool is_unique(tg_bytes name)
+static bool begins_with(tg_bytes text, const char *start, size_t length)
 {
-    return tg_bytes_equal(name, TG_LITERAL("Tripgate-Message-Id")) ||
-           tg_bytes_equal(name, TG_LITERAL("Idempotency-Key")) ||
-           tg_bytes_equal(name, TG_LITERAL("traceparent"));
+    return text.len >= length && memcmp(text.data, start, length) == 0;
+}
+
+/* Of the first line of `text`. Requests have their names in much the same order, so the search
+ * begins at `next`, and leaves that just past what it finds. */
+static const tg_http2_known *find_name(const tg_http2_fields *fields, tg_bytes text, size_t *next)
+{
+    for (size_t tried = 0, at = *next; tried < fields->known_count; tried++, at++) {
+        if (at == fields->known_count)
+            at = 0;
+        const tg_http2_known *known = &fields->known[at];
+        if (text.len > known->name_length && text.data[known->name_length] == ':' &&
+            memcmp(text.data, known->line, known->name_length) == 0) {
+            *next = at + 1;
+            return known;
+        }
+    }
+    return NULL;
+}
+
+/* Of the first line of `text`. NULL if there is no room for it. */
+static const tg_http2_known *learn(tg_http2_fields *fields, tg_bytes text)
+{
+    tg_bytes rest = text;
+    const tg_bytes name = take_until(&rest, ':', 2);
+    const size_t size = name.len + take_until(&rest, '\r', 2).len + ENTRY_OVERHEAD;
+    if (fields->known_count == TG_HTTP2_KNOWN_MAX || fields->known_size + size > KNOWN_SIZE_MAX)
+        return NULL;
+    const size_t length = text.len - rest.len;
+    char *line = memcpy(tg_realloc(NULL, length + name.len, 1), text.data, length);
+    lower(memcpy(line + length, name.data, name.len), name.len);
+    fields->known_size += size;
+    fields->known[fields->known_count] = (tg_http2_known){line, length, name.len};
+    return &fields->known[fields->known_count++];
+}
+
+static void skip(tg_bytes *text, size_t length)
+{
+    *text = (tg_bytes){text->data + length, text->len - length};
+}
+
+static void take_known_line(tg_http2_fields *fields, const tg_http2_known *known, tg_bytes *text)
+{
+    const tg_bytes name = {known->line + known->line_length, known->name_length};
+    const size_t value_at = name.len + 2;
+    if (begins_with(*text, known->line, known->line_length)) {
+        add(fields, name, (tg_bytes){known->line + value_at, known->line_length - value_at - 2},
+            BORROWED);
+        skip(text, known->line_length);
+    } else {
+        skip(text, value_at);
+        add(fields, name, take_until(text, '\r', 2),
+            NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_INDEX);
+    }
 }
 
 void tg_http2_fields_read(tg_http2_fields *fields, tg_bytes head)
@@ -89,9 +149,15 @@ void tg_http2_fields_read(tg_http2_fields *fields, tg_bytes head)
     const size_t fixed = fields->fixed_text.len;
     tg_bytes text = {head.data + fixed, head.len - fixed - (sizeof "\r\n" - 1)};
     fields->count = fields->fixed_count;
-    while (text.len > 0) {
-        const tg_bytes name = take_until(&text, ':', 2);
-        add(fields, name, take_until(&text, '\r', 2),
-            is_unique(name) ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE);
+    for (size_t next = 0; text.len > 0;) {
+        const tg_http2_known *known = find_name(fields, text, &next);
+        if (TG_UNLIKELY(!known))
+            known = learn(fields, text);
+        if (TG_LIKELY(known)) {
+            take_known_line(fields, known, &text);
+        } else {
+            const tg_bytes name = take_until(&text, ':', 2);
+            add(fields, name, take_until(&text, '\r', 2), NGHTTP2_NV_FLAG_NO_INDEX);
+        }
     }
 }

@@ -52,7 +52,7 @@ static int write_piece(nghttp2_session *session, nghttp2_frame *frame, const uin
 
 bool tg_http2_session_open_stream(tg_http2_call *call, tg_bytes head)
 {
-    tg_http2_fields *fields = &call->pool->fields;
+    tg_http2_fields *fields = &call->connection->fields;
     tg_http2_fields_read(fields, head);
     const nghttp2_data_provider body = {.source.ptr = call, .read_callback = measure_piece};
     const int32_t id = nghttp2_submit_request(call->connection->session, NULL, fields->items,
