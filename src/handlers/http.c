@@ -1,25 +1,18 @@
 /* The HTTP handler: gives each call to the protocol that the service speaks. */
 #include "handlers/http_client.h"
+#include "handlers/http_gather.h"
 #include "handlers/kind.h"
 
 #include <stdlib.h>
-
-/* A quick service answers one call at a time, and a turn of the loop for each reply would cost more
- * than the call. So replies are left to gather, for a small part of the time that a call takes, if
- * enough calls are running that several will come. */
-#define GATHER_MAX_NS (100 * TG_MICROSECOND)
-enum {
-    GATHER_PARTS_OF_CALL = 8,
-    GATHER_REPLIES_MIN = 3,
-};
 
 void tg_http_finish(tg_http_client *client, tg_delivery *delivery, tg_verdict verdict,
                     uint64_t began_ns)
 {
     const uint64_t call_ns = client->sched->now_ns - began_ns;
-    const uint64_t span_ns = TG_MIN(call_ns / GATHER_PARTS_OF_CALL, GATHER_MAX_NS);
-    const bool worthwhile = --client->running * span_ns >= GATHER_REPLIES_MIN * call_ns;
-    tg_loop_gather(client->loop, worthwhile ? span_ns : 0);
+    if (verdict == TG_COMPLETE)
+        client->quickest_ns = TG_MIN(client->quickest_ns, call_ns);
+    tg_loop_gather(client->loop,
+                   tg_http_gather_ns(--client->running, call_ns, client->quickest_ns));
     tg_delivery_finish(delivery, verdict);
 }
 
@@ -49,6 +42,7 @@ static tg_handler open_http(const void *shared, tg_loop *loop, tg_log *log, tg_b
     tg_http_client *client = TG_NEW(tg_http_client);
     *client =
         (tg_http_client){.target = shared, .loop = loop, .sched = tg_loop_sched(loop), .log = log};
+    client->quickest_ns = TG_NEVER;
     tg_list_init(&client->http1_idle);
     if (client->target->version != TG_HTTP_1_1)
         client->http2 = tg_http2_pool_new(client);

@@ -23,6 +23,7 @@ typedef struct tg_http_client {
     tg_http2_pool *http2; /* NULL if the target is only ever called in HTTP/1.1 */
     bool chose_http1;     /* the service did; it is asked again after it has been unreachable */
     uint32_t running;
+    uint64_t quickest_ns; /* of the calls that completed; TG_NEVER before the first */
 } tg_http_client;
 
 /* Finishes a call that began at `began_ns`. */
