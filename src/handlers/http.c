@@ -1,27 +1,14 @@
 /* The HTTP handler: gives each call to the protocol that the service speaks. */
 #include "handlers/http_client.h"
-#include "handlers/http_gather.h"
 #include "handlers/kind.h"
 
 #include <stdlib.h>
 
-void tg_http_finish(tg_http_client *client, tg_delivery *delivery, tg_verdict verdict,
-                    uint64_t began_ns)
-{
-    const uint64_t call_ns = client->sched->now_ns - began_ns;
-    if (verdict == TG_COMPLETE)
-        client->quickest_ns = TG_MIN(client->quickest_ns, call_ns);
-    tg_loop_gather(client->loop,
-                   tg_http_gather_ns(--client->running, call_ns, client->quickest_ns));
-    tg_delivery_finish(delivery, verdict);
-}
-
 static void start_call(tg_delivery *delivery, void *context)
 {
     tg_http_client *client = context;
-    client->running++;
     if (client->http2 && !client->chose_http1)
-        tg_http2_start(client->http2, delivery);
+        tg_http2_start(client, delivery);
     else
         tg_http1_start(client, delivery);
 }

@@ -10,17 +10,10 @@ enum {
     REFUSALS_MAX = 3,
 };
 
-static tg_http_ending ending_of(const tg_http2_call *call)
-{
-    const tg_http_client *client = call->pool->client;
-    return (tg_http_ending){call->delivery, client->target, &call->reply, client->sched};
-}
-
 /* A call never queues behind a full connection: the wait would count towards its timeout. */
 static void place(tg_http2_call *call, bool alone)
 {
-    tg_http2_pool *pool = call->pool;
-    tg_http_reply_begin(&call->reply);
+    tg_http2_pool *pool = call->base.client->http2;
     if (TG_LIKELY(!alone)) {
         TG_LIST_EACH (node, &pool->connections) {
             tg_http2_connection *connection = TG_CONTAINER_OF(node, tg_http2_connection, node);
@@ -39,56 +32,21 @@ static void place_again(tg_http2_call *call, bool alone)
     place(call, alone);
 }
 
-static tg_delivery *release(tg_http2_call *call)
+static tg_verdict judge_end(const tg_http_call *call, tg_http2_end end, const char *why)
 {
-    tg_delivery *delivery = call->delivery;
-    tg_http2_connection_detach(call);
-    tg_timer_cancel(call->pool->client->sched, &call->stall);
-    call->delivery = NULL;
-    tg_list_prepend(&call->pool->spare_calls, &call->node);
-    return delivery;
-}
-
-void tg_http2_call_finish(tg_http2_call *call, tg_verdict verdict)
-{
-    tg_http_finish(call->pool->client, release(call), verdict, call->began_ns);
-}
-
-static void finish_early_reply(tg_timer *stall)
-{
-    tg_http2_call *call = TG_CONTAINER_OF(stall, tg_http2_call, stall);
-    tg_http2_call_finish(call, call->early_verdict);
-}
-
-void tg_http2_call_answer(tg_http2_call *call, tg_reply_state state)
-{
-    if (TG_UNLIKELY(tg_timer_is_set(&call->stall)))
-        return;
-    const tg_http_ending ending = ending_of(call);
-    const tg_verdict verdict = tg_http_judge(&ending, state);
-    if (TG_UNLIKELY(call->unsent.len) && tg_http_awaits_body(verdict)) {
-        call->early_verdict = verdict;
-        tg_timer_after(call->pool->client->sched, &call->stall, TG_HTTP_EARLY_REPLY_STALL_NS);
-        return;
-    }
-    tg_http2_call_finish(call, verdict);
-}
-
-static tg_verdict judge_end(const tg_http2_call *call, tg_http2_end end, const char *why)
-{
-    const tg_http_ending ending = ending_of(call);
     if (end == TG_HTTP2_CUT_OFF)
-        return tg_http_judge_cut_off(&ending, why);
+        return tg_http_judge_cut_off(call, why);
     if (end == TG_HTTP2_NOT_SPOKEN || end == TG_HTTP2_WANTS_HTTP1)
-        return tg_http_judge_other_protocol(&ending, "HTTP/2");
-    return tg_http_judge_unreachable(&ending, why);
+        return tg_http_judge_other_protocol(call, "HTTP/2");
+    return tg_http_judge_unreachable(call, why);
 }
 
 void tg_http2_call_end(tg_http2_call *call, tg_http2_end end, const char *why)
 {
-    tg_http_client *client = call->pool->client;
-    if (tg_timer_is_set(&call->stall)) {
-        tg_http2_call_finish(call, call->early_verdict);
+    tg_http_call *base = &call->base;
+    tg_http_client *client = base->client;
+    if (tg_http_call_is_answered(base)) {
+        tg_http_call_finish(base, base->early_verdict);
     } else if (end == TG_HTTP2_TURNED_AWAY) {
         place_again(call, false);
     } else if (end == TG_HTTP2_REFUSED && ++call->refusals < REFUSALS_MAX) {
@@ -100,33 +58,34 @@ void tg_http2_call_end(tg_http2_call *call, tg_http2_end end, const char *why)
         place_again(call, true);
     } else if (end == TG_HTTP2_WANTS_HTTP1 && client->target->version == TG_HTTP_AUTO) {
         client->chose_http1 = true;
-        tg_http1_start(client, release(call));
+        tg_http1_start(client, tg_http_call_release(base));
     } else {
-        tg_http2_call_finish(call, judge_end(call, end, why));
+        tg_http_call_finish(base, judge_end(base, end, why));
     }
 }
 
-static void on_cancel(tg_delivery *delivery, tg_cancel reason, void *context)
+static bool give_up(tg_http_call *base)
 {
-    tg_http2_call *call = context;
-    if (call->delivery != delivery || reason < TG_CANCEL_TIMEOUT)
-        return;
-    const tg_http_ending ending = ending_of(call);
-    tg_http2_connection_doubt(call->connection);
-    tg_http2_call_finish(call, tg_http_judge_cancel(&ending, reason, call->connection->greeted));
+    tg_http2_connection *connection = TG_CONTAINER_OF(base, tg_http2_call, base)->connection;
+    tg_http2_connection_doubt(connection);
+    return connection->greeted;
 }
 
-void tg_http2_start(tg_http2_pool *pool, tg_delivery *delivery)
+static void release(tg_http_call *base)
 {
-    tg_list *spare = tg_list_pop(&pool->spare_calls);
+    tg_http2_call *call = TG_CONTAINER_OF(base, tg_http2_call, base);
+    tg_http2_connection_detach(call);
+    tg_list_prepend(&base->client->http2->spare_calls, &call->node);
+}
+
+void tg_http2_start(tg_http_client *client, tg_delivery *delivery)
+{
+    static const tg_http_protocol protocol = {give_up, release};
+    tg_list *spare = tg_list_pop(&client->http2->spare_calls);
     tg_http2_call *call =
         spare ? TG_CONTAINER_OF(spare, tg_http2_call, node) : TG_NEW(tg_http2_call);
-    call->pool = pool;
-    call->delivery = delivery;
+    tg_http_call_begin(&call->base, &protocol, client, delivery);
     call->refusals = 0;
-    call->began_ns = pool->client->sched->now_ns;
-    call->stall.fire = finish_early_reply;
-    tg_delivery_on_cancel(delivery, on_cancel, call);
     place(call, false);
 }
 
@@ -149,7 +108,7 @@ void tg_http2_pool_free(tg_http2_pool *pool)
         tg_http2_connection_close(TG_CONTAINER_OF(node, tg_http2_connection, node));
     TG_LIST_EACH (node, &pool->spare_calls) {
         tg_http2_call *call = TG_CONTAINER_OF(node, tg_http2_call, node);
-        tg_http_reply_fini(&call->reply);
+        tg_http_call_fini(&call->base);
         free(call);
     }
     free(pool);

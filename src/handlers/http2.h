@@ -5,8 +5,7 @@
 #define TG_HANDLERS_HTTP2_H
 
 #include "handlers/http2_fields.h"
-#include "handlers/http_client.h"
-#include "handlers/http_reply.h"
+#include "handlers/http_call.h"
 
 struct tg_http2_pool {
     tg_http_client *client;
@@ -40,20 +39,12 @@ typedef struct tg_http2_connection {
 } tg_http2_connection;
 
 typedef struct tg_http2_call {
-    tg_http2_pool *pool;
+    tg_http_call base;
     tg_list node;
-    tg_delivery *delivery; /* NULL while spare */
     tg_http2_connection *connection;
-    int32_t stream_id; /* 0 unless its stream is open */
-    unsigned refusals;
-    uint64_t began_ns;
-
-    tg_bytes unsent;
+    int32_t stream_id;    /* 0 unless its stream is open */
     unsigned head_status; /* of the head being read */
-    tg_http_reply reply;
-    /* Set while a reply that came early waits for the rest of the body to go out. */
-    tg_timer stall;
-    tg_verdict early_verdict;
+    unsigned refusals;
 } tg_http2_call;
 
 /* Why a connection can do no more for a call. */
@@ -67,10 +58,8 @@ typedef enum tg_http2_end {
     TG_HTTP2_WANTS_HTTP1, /* the service said so */
 } tg_http2_end;
 
-/* http2.c. `state` is not TG_REPLY_PARTIAL. Ending and finishing detach the call. */
-void tg_http2_call_answer(tg_http2_call *call, tg_reply_state state);
+/* http2.c. Detaches the call, and finishes it or makes it again. */
 void tg_http2_call_end(tg_http2_call *call, tg_http2_end end, const char *why);
-void tg_http2_call_finish(tg_http2_call *call, tg_verdict verdict);
 
 /* http2_connection.c. Only the last of these frees a connection or sends, so nghttp2's callbacks
  * may call the others. Detaching resets the call's stream if that is open. */

@@ -1,6 +1,5 @@
 /* The life of one HTTP/2 connection, and what its end means for the calls on it. */
 #include "handlers/http2.h"
-#include "handlers/http_verdict.h"
 
 #include <stdlib.h>
 
@@ -66,8 +65,7 @@ void tg_http2_connection_detach(tg_http2_call *call)
     tg_task_defer(sched_of(connection), &connection->task);
 }
 
-/* It is not closed: a service that is too busy to answer a ping may still answer the other calls.
- */
+/* It stays open: a service that is too busy to answer a ping may still answer the other calls. */
 void tg_http2_connection_doubt(tg_http2_connection *connection)
 {
     if (!connection->greeted)
@@ -91,7 +89,7 @@ static tg_http2_end blame(const tg_http2_connection *connection, const tg_http2_
 {
     if (connection->goaway.error == NGHTTP2_HTTP_1_1_REQUIRED)
         return TG_HTTP2_WANTS_HTTP1;
-    const bool alone = connection->streams_opened == 1 || (call->reply.received && !crowded);
+    const bool alone = connection->streams_opened == 1 || (call->base.reply.received && !crowded);
     return alone ? TG_HTTP2_CUT_OFF : TG_HTTP2_LOST;
 }
 
@@ -153,13 +151,11 @@ static void lose(tg_http2_connection *connection, tg_http2_end if_ungreeted, con
 
 static void start_waiting_calls(tg_http2_connection *connection)
 {
-    tg_http_client *client = connection->pool->client;
     for (tg_http2_call *call; !connection->retired && (call = first_of(&connection->waiting));) {
-        const tg_metadata request = tg_metadata_of(call->delivery);
-        call->unsent = tg_message_body(request.message);
-        if (TG_UNLIKELY(!tg_http_write_head(&client->writer, client->target, &request))) {
-            tg_http2_call_finish(call, tg_http_judge_oversized(call->delivery));
-        } else if (tg_http2_session_open_stream(call, tg_buf_bytes(&client->writer.head))) {
+        tg_bytes head;
+        if (TG_UNLIKELY(!tg_http_call_write_head(&call->base, &head)))
+            continue;
+        if (tg_http2_session_open_stream(call, head)) {
             tg_list_remove(&call->node);
             tg_list_append(&connection->started, &call->node);
             connection->streams_opened++;

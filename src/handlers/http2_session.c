@@ -30,8 +30,9 @@ static ssize_t measure_piece(nghttp2_session *session, int32_t stream_id,
         return NGHTTP2_ERR_DEFERRED;
     if (is_backed_up(context))
         return NGHTTP2_ERR_PAUSE;
-    *flags |= NGHTTP2_DATA_FLAG_NO_COPY | (call->unsent.len <= room ? NGHTTP2_DATA_FLAG_EOF : 0);
-    return (ssize_t)TG_MIN(call->unsent.len, room);
+    *flags |=
+        NGHTTP2_DATA_FLAG_NO_COPY | (call->base.unsent.len <= room ? NGHTTP2_DATA_FLAG_EOF : 0);
+    return (ssize_t)TG_MIN(call->base.unsent.len, room);
 }
 
 static int write_piece(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *frame_head,
@@ -42,11 +43,7 @@ static int write_piece(nghttp2_session *session, nghttp2_frame *frame, const uin
     tg_http2_call *call = source->ptr;
     tg_buf *output = tg_stream_output(connection->stream);
     tg_buf_append(output, (tg_bytes){(const char *)frame_head, FRAME_HEAD_SIZE});
-    tg_buf_append(output, (tg_bytes){call->unsent.data, length});
-    call->unsent.data += length;
-    call->unsent.len -= length;
-    if (TG_UNLIKELY(tg_timer_is_set(&call->stall)))
-        tg_timer_after(call->pool->client->sched, &call->stall, TG_HTTP_EARLY_REPLY_STALL_NS);
+    tg_http_call_write_body(&call->base, output, length);
     return 0;
 }
 
@@ -55,8 +52,9 @@ bool tg_http2_session_open_stream(tg_http2_call *call, tg_bytes head)
     tg_http2_fields *fields = &call->connection->fields;
     tg_http2_fields_read(fields, head);
     const nghttp2_data_provider body = {.source.ptr = call, .read_callback = measure_piece};
-    const int32_t id = nghttp2_submit_request(call->connection->session, NULL, fields->items,
-                                              fields->count, call->unsent.len ? &body : NULL, call);
+    const int32_t id =
+        nghttp2_submit_request(call->connection->session, NULL, fields->items, fields->count,
+                               call->base.unsent.len ? &body : NULL, call);
     call->stream_id = TG_MAX(id, 0);
     return id > 0;
 }
@@ -79,7 +77,7 @@ int tg_http2_session_send(tg_http2_connection *connection)
 static void pass_on(tg_http2_call *call, tg_reply_state state)
 {
     if (state != TG_REPLY_PARTIAL)
-        tg_http2_call_answer(call, state);
+        tg_http_call_answer(&call->base, state, call->base.unsent.len > 0);
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
@@ -94,9 +92,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
         call->head_status =
             (unsigned)((value[0] - '0') * 100 + (value[1] - '0') * 10 + value[2] - '0');
     else
-        tg_http_reply_add_header(&call->reply, (tg_bytes){(const char *)name, name_length},
+        tg_http_reply_add_header(&call->base.reply, (tg_bytes){(const char *)name, name_length},
                                  (tg_bytes){(const char *)value, value_length});
-    pass_on(call, tg_http_reply_count(&call->reply, name_length + value_length + FIELD_OVERHEAD));
+    pass_on(call,
+            tg_http_reply_count(&call->base.reply, name_length + value_length + FIELD_OVERHEAD));
     return 0;
 }
 
@@ -106,7 +105,7 @@ static int on_body(nghttp2_session *session, uint8_t flags, int32_t stream_id, c
     (void)flags, (void)data, (void)context;
     tg_http2_call *call = call_on(session, stream_id);
     if (call)
-        pass_on(call, tg_http_reply_count(&call->reply, length));
+        pass_on(call, tg_http_reply_count(&call->base.reply, length));
     return 0;
 }
 
@@ -115,14 +114,14 @@ static void read_reply_frame(nghttp2_session *session, const nghttp2_frame_hd *f
     tg_http2_call *call = call_on(session, frame->stream_id);
     if (!call)
         return;
-    if (!call->reply.status && !tg_http_reply_end_head(&call->reply, call->head_status)) {
-        tg_http2_call_answer(call, TG_REPLY_MALFORMED);
+    if (!call->base.reply.status && !tg_http_reply_end_head(&call->base.reply, call->head_status)) {
+        pass_on(call, TG_REPLY_MALFORMED);
     } else if (frame->flags & NGHTTP2_FLAG_END_STREAM) {
-        if (TG_LIKELY(call->unsent.len == 0)) { /* the stream is over, and needs no reset */
+        if (TG_LIKELY(call->base.unsent.len == 0)) { /* the stream is over, and needs no reset */
             nghttp2_session_set_stream_user_data(session, call->stream_id, NULL);
             call->stream_id = 0;
         }
-        tg_http2_call_answer(call, TG_REPLY_COMPLETE);
+        pass_on(call, TG_REPLY_COMPLETE);
     }
 }
 
@@ -158,8 +157,8 @@ static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame
     (void)context;
     tg_http2_call *call = call_on(session, frame->hd.stream_id);
     if (call) {
-        call->reply.problem = nghttp2_strerror(error);
-        tg_http2_call_answer(call, TG_REPLY_MALFORMED);
+        call->base.reply.problem = nghttp2_strerror(error);
+        pass_on(call, TG_REPLY_MALFORMED);
     }
     return 0;
 }

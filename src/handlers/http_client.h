@@ -8,8 +8,6 @@
 #define TG_HTTP_BODY_PIECE (256 * TG_KIB)
 /* Gateways forget idle connections without a word, and a call on one would hang until timed out. */
 #define TG_HTTP_IDLE_MAX_NS TG_MINUTE
-/* How long a service that has already answered may take over each piece of the body. */
-#define TG_HTTP_EARLY_REPLY_STALL_NS (2 * TG_SECOND)
 
 typedef struct tg_http2_pool tg_http2_pool;
 
@@ -26,13 +24,9 @@ typedef struct tg_http_client {
     uint64_t quickest_ns; /* of the calls that completed; TG_NEVER before the first */
 } tg_http_client;
 
-/* Finishes a call that began at `began_ns`. */
-void tg_http_finish(tg_http_client *client, tg_delivery *delivery, tg_verdict verdict,
-                    uint64_t began_ns);
-
-/* Each makes one call, and ends it with tg_http_finish(). */
+/* Each makes one call, and finishes the delivery when that ends, which may be at once. */
 void tg_http1_start(tg_http_client *client, tg_delivery *delivery);
-void tg_http2_start(tg_http2_pool *pool, tg_delivery *delivery);
+void tg_http2_start(tg_http_client *client, tg_delivery *delivery);
 
 /* Takes over a connected stream, for the next call. */
 void tg_http1_adopt(tg_http_client *client, tg_stream *stream);

@@ -1,40 +1,26 @@
-/* What an HTTP call's ending means for its delivery. Each function gives the delivery its causes
- * and returns the verdict. Causes are logged, so they quote no body and no query. */
+/* What an HTTP call's ending means. Each function gives the delivery its causes and returns the
+ * verdict. Causes are logged, so they quote no body and no query. Worker only. */
 #ifndef TG_HANDLERS_HTTP_VERDICT_H
 #define TG_HANDLERS_HTTP_VERDICT_H
 
-#include "handlers/http_reply.h"
-#include "handlers/http_target.h"
-
-typedef struct tg_http_ending {
-    tg_delivery *delivery;
-    const tg_http_target *target;
-    const tg_http_reply *reply;
-    const tg_sched *sched;
-} tg_http_ending;
+#include "handlers/http_call.h"
 
 /* `state` is not TG_REPLY_PARTIAL. */
-tg_verdict tg_http_judge(const tg_http_ending *ending, tg_reply_state state);
-
-/* A service may accept first and read afterwards: to stop sending would lose the message. */
-static inline bool tg_http_awaits_body(tg_verdict verdict)
-{
-    return verdict == TG_COMPLETE || verdict == TG_HANDOFF;
-}
+tg_verdict tg_http_judge(const tg_http_call *call, tg_reply_state state);
 
 /* Something answered, but not in `expected`. */
-tg_verdict tg_http_judge_other_protocol(const tg_http_ending *ending, const char *expected);
+tg_verdict tg_http_judge_other_protocol(const tg_http_call *call, const char *expected);
 
 /* The connection ended before the reply did. */
-tg_verdict tg_http_judge_cut_off(const tg_http_ending *ending, const char *why);
+tg_verdict tg_http_judge_cut_off(const tg_http_call *call, const char *why);
 
 /* There was no connection. */
-tg_verdict tg_http_judge_unreachable(const tg_http_ending *ending, const char *why);
+tg_verdict tg_http_judge_unreachable(const tg_http_call *call, const char *why);
 
 /* The call is given up, for a `reason` from TG_CANCEL_TIMEOUT on. */
-tg_verdict tg_http_judge_cancel(const tg_http_ending *ending, tg_cancel reason, bool connected);
+tg_verdict tg_http_judge_cancel(const tg_http_call *call, tg_cancel reason, bool connected);
 
 /* The request's head would pass its limit. */
-tg_verdict tg_http_judge_oversized(tg_delivery *delivery);
+tg_verdict tg_http_judge_oversized(const tg_http_call *call);
 
 #endif
