@@ -1,11 +1,11 @@
-/* The state machine. A success on a closed circuit reads one shared cache line and writes only to
- * its own shard; everything rarer happens under one lock, which also puts transitions in order. */
+/* The state machine. All that shard.h leaves to it happens under one lock, which also puts
+ * transitions in order. */
 #include "base/bytes.h"
 #include "base/units.h"
 #include "breaker/check.h"
 #include "breaker/config.h"
+#include "breaker/shard.h"
 #include "breaker/streak.h"
-#include "breaker/window.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -13,21 +13,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A phase is the epoch above the state. A ticket holds the phase that admitted it. */
-enum {
-    STATE_BITS = 2,
-    STATE_MASK = (1 << STATE_BITS) - 1
-};
 #define REFUSED_PHASE UINT64_MAX
 
 /* Keeps the lock's code and its saved registers out of the per-message path. */
 #define RARE __attribute__((noinline, cold))
-
-typedef struct breaker_shard {
-    /* When the latest call to succeed began. One writer, and it publishes no other memory. */
-    _Alignas(TG_CACHE_LINE) _Atomic uint64_t success_admitted_ns;
-    tg_window window;
-} breaker_shard;
 
 typedef struct breaker_observer {
     tg_transition_fn notify;
@@ -35,15 +24,9 @@ typedef struct breaker_observer {
 } breaker_observer;
 
 struct tg_breaker {
-    /* Read by every call, and written under the lock. Storing `phase` releases the two times. */
-    struct {
-        _Alignas(TG_CACHE_LINE) _Atomic uint64_t phase;
-        _Atomic uint64_t refuse_until_ns; /* the break's end; never, if isolated or probing */
-        _Atomic uint64_t quiet_until_ns;  /* a success before this changes only its own shard */
-        uint64_t slow_after_ns;
-        breaker_shard *shards;
-        unsigned shard_count;
-    };
+    tg_signal signal;
+    tg_shard *shards;
+    unsigned shard_count;
     struct {
         _Alignas(TG_CACHE_LINE) pthread_mutex_t lock;
         tg_breaker_config config;
@@ -81,10 +64,12 @@ tg_breaker *tg_breaker_new(const char *endpoint, const tg_breaker_config *config
         return NULL;
 
     tg_breaker *breaker = tg_calloc_aligned(1, sizeof *breaker);
-    atomic_init(&breaker->quiet_until_ns, TG_NEVER);
-    breaker->slow_after_ns = config->slow_ns ? config->slow_ns : TG_NEVER;
+    atomic_init(&breaker->signal.quiet_until_ns, TG_NEVER);
+    breaker->signal.slow_after_ns = config->slow_ns ? config->slow_ns : TG_NEVER;
     breaker->shards = tg_calloc_aligned(shards, sizeof *breaker->shards);
     breaker->shard_count = shards;
+    for (unsigned i = 0; i < shards; i++)
+        breaker->shards[i].signal = &breaker->signal;
     pthread_mutex_init(&breaker->lock, NULL);
     breaker->config = *config;
     breaker->endpoint = tg_strdup(endpoint);
@@ -111,25 +96,32 @@ void tg_breaker_observe(tg_breaker *breaker, tg_transition_fn observer, void *co
     breaker->observers[breaker->observer_count++] = (breaker_observer){observer, context};
 }
 
+tg_shard *tg_breaker_shard(tg_breaker *breaker, unsigned index)
+{
+    TG_ASSERT(index < breaker->shard_count);
+    return &breaker->shards[index];
+}
+
 static uint64_t load_phase(const tg_breaker *breaker)
 {
-    return atomic_load_explicit(&breaker->phase, memory_order_acquire);
+    return tg_signal_phase(&breaker->signal);
 }
 
 static tg_circuit state_of(uint64_t phase)
 {
-    return (tg_circuit)(phase & STATE_MASK);
+    return (tg_circuit)(phase & TG_STATE_MASK);
 }
 
 static bool refuses_at(const tg_breaker *breaker, uint64_t now_ns)
 {
-    const uint64_t until_ns = atomic_load_explicit(&breaker->refuse_until_ns, memory_order_relaxed);
+    const uint64_t until_ns =
+        atomic_load_explicit(&breaker->signal.refuse_until_ns, memory_order_relaxed);
     return now_ns < until_ns || until_ns == TG_NEVER;
 }
 
 static void refuse_until(tg_breaker *breaker, uint64_t until_ns)
 {
-    atomic_store_explicit(&breaker->refuse_until_ns, until_ns, memory_order_relaxed);
+    atomic_store_explicit(&breaker->signal.refuse_until_ns, until_ns, memory_order_relaxed);
 }
 
 TG_PRINTF(4)
@@ -158,7 +150,8 @@ static void change_state(tg_breaker *breaker, tg_circuit to, uint64_t now_ns, co
     status->open_until_ns = opens ? tg_time_after(transition.at_ns, transition.break_ns) : 0;
 
     refuse_until(breaker, to == TG_CIRCUIT_ISOLATED ? TG_NEVER : status->open_until_ns);
-    atomic_store_explicit(&breaker->phase, status->epoch << STATE_BITS | to, memory_order_release);
+    atomic_store_explicit(&breaker->signal.phase, status->epoch << TG_STATE_BITS | to,
+                          memory_order_release);
     for (size_t i = 0; i < breaker->observer_count; i++)
         breaker->observers[i].notify(&transition, breaker->observers[i].context);
 }
@@ -174,11 +167,14 @@ static void lock_at(tg_breaker *breaker, uint64_t now_ns)
 
 static void unlock(tg_breaker *breaker)
 {
-    const uint64_t quiet_until_ns =
-        breaker->streak.extent == TG_STREAK_EMPTY ? breaker->judge_successes_from_ns : 0;
+    const bool is_quiet =
+        breaker->status.state == TG_CIRCUIT_CLOSED && breaker->streak.extent == TG_STREAK_EMPTY;
+    const uint64_t quiet_until_ns = is_quiet ? breaker->judge_successes_from_ns : 0;
     /* Storing even an equal value would take the line away from every other core. */
-    if (quiet_until_ns != atomic_load_explicit(&breaker->quiet_until_ns, memory_order_relaxed))
-        atomic_store_explicit(&breaker->quiet_until_ns, quiet_until_ns, memory_order_relaxed);
+    if (quiet_until_ns !=
+        atomic_load_explicit(&breaker->signal.quiet_until_ns, memory_order_relaxed))
+        atomic_store_explicit(&breaker->signal.quiet_until_ns, quiet_until_ns,
+                              memory_order_relaxed);
     pthread_mutex_unlock(&breaker->lock);
 }
 
@@ -270,15 +266,14 @@ static RARE bool admit_unless_refused(tg_breaker *breaker, uint64_t now_ns, tg_t
 
 bool tg_breaker_admit(tg_breaker *breaker, uint64_t now_ns, tg_ticket *ticket)
 {
-    const uint64_t phase = load_phase(breaker);
-    *ticket = (tg_ticket){.epoch = phase, .admitted_ns = now_ns};
-    return TG_LIKELY(state_of(phase) == TG_CIRCUIT_CLOSED) ||
+    return TG_LIKELY(tg_signal_try_admit(&breaker->signal, now_ns, ticket)) ||
            admit_unless_refused(breaker, now_ns, ticket);
 }
 
 static bool is_slow(const tg_breaker *breaker, const tg_ticket *ticket, uint64_t now_ns)
 {
-    return now_ns > ticket->admitted_ns && now_ns - ticket->admitted_ns > breaker->slow_after_ns;
+    return now_ns > ticket->admitted_ns &&
+           now_ns - ticket->admitted_ns > breaker->signal.slow_after_ns;
 }
 
 static void count_outcome(tg_breaker *breaker, tg_window *window, const tg_ticket *ticket,
@@ -322,20 +317,9 @@ static RARE void record_unless_dropped(tg_breaker *breaker, tg_window *window,
 void tg_breaker_record(tg_breaker *breaker, unsigned shard, const tg_ticket *ticket,
                        tg_outcome outcome, uint64_t message_key, uint64_t now_ns)
 {
-    TG_ASSERT(shard < breaker->shard_count);
-    breaker_shard *own = &breaker->shards[shard];
-    if (TG_LIKELY(outcome == TG_OUTCOME_SUCCESS)) {
-        if (ticket->admitted_ns >
-            atomic_load_explicit(&own->success_admitted_ns, memory_order_relaxed))
-            atomic_store_explicit(&own->success_admitted_ns, ticket->admitted_ns,
-                                  memory_order_relaxed);
-        if (TG_LIKELY(
-                ticket->epoch == load_phase(breaker) && !ticket->probe &&
-                now_ns < atomic_load_explicit(&breaker->quiet_until_ns, memory_order_relaxed) &&
-                !is_slow(breaker, ticket, now_ns) && tg_window_try_success(&own->window, now_ns)))
-            return;
-    }
-    record_unless_dropped(breaker, &own->window, ticket, outcome, message_key, now_ns);
+    tg_shard *own = tg_breaker_shard(breaker, shard);
+    if (outcome != TG_OUTCOME_SUCCESS || !tg_shard_try_success(own, ticket, now_ns))
+        record_unless_dropped(breaker, &own->window, ticket, outcome, message_key, now_ns);
 }
 
 void tg_breaker_record_check(tg_breaker *breaker, const tg_ticket *ticket, bool passed,

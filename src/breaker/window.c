@@ -4,8 +4,8 @@
 static void begin_bucket(tg_window *window, uint64_t span_ns, uint64_t now_ns)
 {
     const uint64_t width_ns = (span_ns - 1) / TG_WINDOW_BUCKETS + 1;
-    window->newest = (window->newest + 1) % TG_WINDOW_BUCKETS;
-    struct tg_bucket *bucket = &window->buckets[window->newest];
+    const bool wraps = !window->newest || window->newest == &window->buckets[TG_WINDOW_BUCKETS - 1];
+    struct tg_bucket *bucket = window->newest = wraps ? window->buckets : window->newest + 1;
     atomic_store_explicit(&bucket->calls, 1, memory_order_relaxed);
     bucket->failures = bucket->slow = 0;
     bucket->expires_ns = tg_time_after(now_ns, span_ns);
@@ -17,8 +17,8 @@ void tg_window_add(tg_window *window, uint64_t span_ns, bool failed, bool slow, 
 {
     if (!tg_window_try_success(window, now_ns))
         begin_bucket(window, span_ns, now_ns);
-    window->buckets[window->newest].failures += failed;
-    window->buckets[window->newest].slow += slow;
+    window->newest->failures += failed;
+    window->newest->slow += slow;
 }
 
 void tg_window_merge(const tg_window *window, uint64_t now_ns, tg_tally *tally)

@@ -17,12 +17,11 @@ enum {
 /* All zeroes is an empty window. The atomics are relaxed, as they publish no other memory. */
 typedef struct tg_window {
     _Atomic uint64_t newest_until_ns; /* when the newest bucket takes no more outcomes */
-    unsigned newest;                  /* only the shard's owner changes it */
     struct tg_bucket {
         _Atomic uint64_t calls;
         uint64_t failures, slow;
         uint64_t expires_ns;
-    } buckets[TG_WINDOW_BUCKETS];
+    } * newest, buckets[TG_WINDOW_BUCKETS]; /* only the shard's owner changes `newest` */
 } tg_window;
 
 typedef struct tg_tally {
@@ -42,7 +41,7 @@ static inline bool tg_window_try_success(tg_window *window, uint64_t now_ns)
 {
     if (TG_UNLIKELY(now_ns >= atomic_load_explicit(&window->newest_until_ns, memory_order_relaxed)))
         return false;
-    _Atomic uint64_t *calls = &window->buckets[window->newest].calls;
+    _Atomic uint64_t *calls = &window->newest->calls;
     atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     return true;

@@ -40,6 +40,7 @@ static inline tg_amqp_state tg_state_for(const tg_delivery *delivery, tg_fate fa
 }
 
 /* release_watch.c: notices if a hand-back raises the delivery count after all. */
+uint32_t tg_release_watch_count(const tg_delivery *delivery);
 void tg_release_watch_note(const tg_delivery *delivery);
 void tg_release_watch_check(const tg_delivery *delivery);
 

@@ -14,17 +14,39 @@ enum {
     EVENT_TYPE_TEXT_MAX = 256,
 };
 
-static bool admit(tg_delivery *delivery)
+static bool ask_breaker(tg_delivery *delivery)
 {
-    tg_processor *processor = delivery->processor;
-    const tg_breaker_mode mode = processor->policy->breaker_mode;
-    if (mode == TG_BREAKER_OFF)
-        return true;
+    const tg_processor *processor = delivery->processor;
     /* A refusal needs no action: the transition behind it has sent its news. */
     delivery->ticket_open = tg_breaker_admit(processor->config.team->breaker,
                                              processor->policy_time->now_ns, &delivery->ticket) ||
-                            mode == TG_BREAKER_OBSERVE;
+                            processor->policy->breaker_mode == TG_BREAKER_OBSERVE;
     return delivery->ticket_open;
+}
+
+static inline bool admit(tg_delivery *delivery)
+{
+    const tg_processor *processor = delivery->processor;
+    if (!processor->shard)
+        return true;
+    delivery->ticket_open = true;
+    return TG_LIKELY(tg_signal_try_admit(processor->shard->signal, processor->policy_time->now_ns,
+                                         &delivery->ticket)) ||
+           ask_breaker(delivery);
+}
+
+/* False if record() must see to it. */
+static bool try_record_success(tg_delivery *delivery)
+{
+    const tg_processor *processor = delivery->processor;
+    if (!delivery->ticket_open)
+        return true;
+    if (TG_UNLIKELY(processor->recovery.active ||
+                    !tg_shard_try_success(processor->shard, &delivery->ticket,
+                                          processor->policy_time->now_ns)))
+        return false;
+    delivery->ticket_open = false;
+    return true;
 }
 
 static void record(tg_delivery *delivery, tg_outcome outcome)
@@ -155,10 +177,11 @@ static void answer_without_handler(tg_delivery *delivery, tg_verdict verdict)
 
 static void handler_returned(tg_delivery *delivery, tg_verdict verdict)
 {
-    verdict = checked(delivery, verdict);
-    if (TG_UNLIKELY(verdict != TG_COMPLETE))
+    if (TG_UNLIKELY(verdict != TG_COMPLETE || !try_record_success(delivery))) {
+        verdict = checked(delivery, verdict);
         tg_measure_failure(delivery->processor, verdict, tg_delivery_cause(delivery));
-    record(delivery, outcome_of(delivery, verdict, tg_delivery_cause(delivery)));
+        record(delivery, outcome_of(delivery, verdict, tg_delivery_cause(delivery)));
+    }
     unwind(delivery, verdict);
 }
 

@@ -5,6 +5,7 @@
 #ifndef TG_DELIVERY_CORE_H
 #define TG_DELIVERY_CORE_H
 
+#include "breaker/shard.h"
 #include "delivery/broker.h"
 #include "delivery/processor.h"
 
@@ -48,6 +49,15 @@ typedef struct tg_budget {
     uint64_t turn_until_ns;
 } tg_budget;
 
+/* A period in which failing messages may be all that fills the buffer. */
+typedef struct tg_shedding {
+    bool watching;
+    uint32_t batch; /* how many go back after the next good period */
+    uint64_t since_ns;
+    uint64_t received; /* by then */
+    tg_timer timer;    /* on the policy's time */
+} tg_shedding;
+
 struct tg_processor {
     tg_processor_config config;
     const tg_policy *policy;
@@ -56,6 +66,7 @@ struct tg_processor {
     tg_sched *sched, *policy_time;
     tg_log *log;
     tg_stats *stats;
+    tg_shard *shard; /* NULL with `breaker off` */
 
     tg_gate gate;
     bool throttled; /* by a handler or the inbox: no credit and no dispatch, but no hand-back */
@@ -63,6 +74,7 @@ struct tg_processor {
     bool news; /* the team or the breaker may have changed */
     uint64_t epoch;
     uint32_t slots, prefetch;
+    uint32_t hungry_lanes, prefetch_taken; /* those that share the prefetch, and their shares */
     tg_recovery recovery;
     tg_pace pace;
     tg_measure measure;
@@ -71,6 +83,7 @@ struct tg_processor {
     uint32_t counts[TG_PHASE_COUNT];
     size_t buffered_bytes;
     tg_budget budget;
+    tg_shedding shedding;
     uint64_t credit; /* of all lanes */
     tg_list spares;
     uint32_t spare_count;
@@ -213,6 +226,12 @@ void tg_budget_end_turn(tg_lane *lane);
 bool tg_budget_admits(const tg_lane *lane, size_t size, size_t others);
 /* Hands back a message that did not fit. */
 void tg_budget_turn_away(tg_lane *lane, uint32_t id, size_t size);
+
+/* shed.c: room for healthy messages, when failing ones fill the buffer. */
+
+void tg_shed_init(tg_processor *processor);
+/* After the lanes' reviews, in each turn in which one waits for memory or `watching` is set. */
+void tg_shed_review(tg_processor *processor);
 
 /* credit.c */
 

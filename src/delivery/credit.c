@@ -4,6 +4,7 @@
 /* `prefetch auto` covers two round trips and this much more, which makes for cheap batches. */
 #define AUTO_SLACK_NS (10 * TG_MILLISECOND)
 #define AUTO_PERIOD_NS (100 * TG_MILLISECOND)
+#define HUNGER_PERIOD_NS TG_SECOND
 enum {
     GATHER_LEAST_MESSAGES = 8,
     GATHER_LEAST_CREDIT =
@@ -40,6 +41,39 @@ static uint32_t wanted_by_session(const tg_lane *lane)
     return less(window, tg_count_in_window(lane->counts));
 }
 
+/* A lone source has all of the prefetch from the start. Among several, one gets a part by running
+ * out of credit, and keeps it while it brings more than its slots' worth in each period. */
+static bool is_hungry(tg_lane *lane)
+{
+    const tg_processor *processor = lane->processor;
+    if (lane->ordered || lane->source->side || lane->retiring || lane->replaced)
+        return false;
+    if (processor->source_count == 1)
+        return true;
+    const uint64_t arrivals = lane->received - lane->prefetch.received;
+    const bool was_hungry = lane->prefetch.is_hungry;
+    if (was_hungry && !tg_lane_is_past(lane, lane->prefetch.until_ns))
+        return true;
+    lane->prefetch.received = lane->received;
+    lane->prefetch.until_ns = processor->sched->now_ns + HUNGER_PERIOD_NS;
+    const bool is_still = arrivals > processor->slots || tg_count_in_window(lane->counts) > 0;
+    return (was_hungry ? is_still : arrivals > 0 && lane->credit == 0) &&
+           !tg_lane_is_past(lane, lane->prefetch.until_ns);
+}
+
+/* An equal part among the hungry, as soon as the others have let go of it. */
+static void share_prefetch(tg_lane *lane, bool hungry)
+{
+    tg_processor *processor = lane->processor;
+    processor->hungry_lanes = processor->hungry_lanes - lane->prefetch.is_hungry + hungry;
+    processor->prefetch_taken -= lane->prefetch.share;
+    lane->prefetch.is_hungry = hungry;
+    lane->prefetch.share = hungry ? TG_MIN(processor->prefetch / processor->hungry_lanes,
+                                           less(processor->prefetch, processor->prefetch_taken))
+                                  : 0;
+    processor->prefetch_taken += lane->prefetch.share;
+}
+
 /* Each link may fill every free slot, or an idle source would strand its part of them. */
 static uint32_t wanted(const tg_lane *lane)
 {
@@ -52,7 +86,7 @@ static uint32_t wanted(const tg_lane *lane)
     uint32_t own = total;
     if (processor->gate == TG_GATE_FLOWING) {
         total = tg_processor_limit(processor) + processor->prefetch;
-        own = tg_processor_limit(processor) + processor->prefetch / processor->source_count;
+        own = tg_processor_limit(processor) + lane->prefetch.share;
     }
     const uint32_t held = tg_count_in_window(lane->counts);
     const uint32_t room =
@@ -64,10 +98,8 @@ static uint32_t wanted(const tg_lane *lane)
  * a third of the prefetch at a time: fewer sends for us, and larger batches from the broker. */
 static bool is_worth_a_flow(const tg_lane *lane, uint32_t credit)
 {
-    const tg_processor *processor = lane->processor;
     const bool has_work = lane->credit > 0 || tg_count_in_window(lane->counts) > 0;
-    const uint32_t step = processor->prefetch / (3 * processor->source_count);
-    return credit > lane->credit + (has_work && !lane->ordered ? step : 0);
+    return credit > lane->credit + (has_work ? lane->prefetch.share / 3 : 0);
 }
 
 void tg_credit_recount(tg_lane *lane)
@@ -77,17 +109,22 @@ void tg_credit_recount(tg_lane *lane)
     lane->credit = credit;
     if (TG_UNLIKELY(lane->processor->budget.turn == lane) && credit == 0)
         tg_budget_end_turn(lane);
+    if (TG_UNLIKELY(lane->state != TG_LANE_OPEN))
+        share_prefetch(lane, false);
 }
 
 void tg_credit_review(tg_lane *lane)
 {
     tg_processor *processor = lane->processor;
     tg_credit_recount(lane);
+    const uint32_t former_share = lane->prefetch.share;
+    share_prefetch(lane, is_hungry(lane));
+    const bool gives_way = lane->prefetch.share < former_share && processor->source_count > 1;
     uint32_t credit = 0;
     if (processor->gate != TG_GATE_SHUT && !processor->throttled && !lane->retiring &&
-        !lane->source->halted) {
+        !lane->replaced && !lane->source->halted) {
         credit = wanted(lane);
-        if (processor->gate == TG_GATE_FLOWING && !is_worth_a_flow(lane, credit))
+        if (processor->gate == TG_GATE_FLOWING && !gives_way && !is_worth_a_flow(lane, credit))
             credit = lane->credit;
         /* What fills the buffer may be waiting for the one message of a stage's own source. */
         const uint64_t limit = credit > 0 && !lane->source->side ? tg_budget_afford(lane) : credit;

@@ -22,6 +22,7 @@ typedef enum tg_phase {
     TG_PHASE_PAUSING,     /* between in-place retries; keeps its slot */
     TG_PHASE_BACKING_OFF, /* held until its next try */
     TG_PHASE_ASIDE,       /* a suspect, kept back while the circuit recovers */
+    TG_PHASE_SHED,        /* only its lock is kept, until it is handed back */
     TG_PHASE_WRITING,     /* its copy, its session's state or a stage's work is being stored */
     TG_PHASE_SETTLING,    /* the broker has yet to confirm */
     TG_PHASE_COUNT,
@@ -46,6 +47,7 @@ typedef struct tg_trouble {
     uint64_t copy_due_ns;
     uint32_t calls_failed; /* in place, within this try */
     uint32_t dead_letter_failures;
+    uint32_t shed_delivery_count; /* from the header that was shed */
     tg_defect defect;
     const char *flaw; /* static text */
     bool failed_here; /* so handing it back would forget its attempts */

@@ -10,6 +10,9 @@
 #define PROOF_NS TG_SECOND
 /* The broker's own wait for a free session ends before ours. */
 #define ACCEPT_GRACE_NS (5 * TG_SECOND)
+enum {
+    REPLACED_MAX = 64 /* silent links of one source that still hold messages */
+};
 
 static uint64_t broker_timeout_ns(const tg_lane *lane)
 {
@@ -275,24 +278,43 @@ static void hand_back(tg_lane *lane)
     lane->swept &= lane->unswept == 0; /* a stage has moved some meanwhile */
 }
 
-static void watch_for_stalls(tg_lane *lane)
+static void watch_settlements(tg_lane *lane)
 {
-    tg_processor *processor = lane->processor;
+    const tg_delivery *oldest = TG_CONTAINER_OF(lane->settling.next, tg_delivery, lane_node);
+    if (oldest->trouble.call ||
+        !tg_lane_is_past(lane, oldest->started_ns + broker_timeout_ns(lane)))
+        return;
     tg_error error;
-    if (!tg_list_empty(&lane->settling)) {
-        const tg_delivery *oldest = TG_CONTAINER_OF(lane->settling.next, tg_delivery, lane_node);
-        if (!oldest->trouble.call &&
-            tg_lane_is_past(lane, oldest->started_ns + broker_timeout_ns(lane))) {
-            (void)tg_fail(&error, TG_ERROR_TIMEOUT, "the broker confirmed no settlement within %s",
-                          tg_duration_text(broker_timeout_ns(lane)).text);
-            tg_lane_drop(lane, &error);
-        }
-    } else if (processor->policy->service_bus && processor->policy->link_silence_ns != 0 &&
-               lane->credit > 0 && tg_list_empty(&lane->held) &&
-               tg_lane_is_past(lane, lane->heard_ns + processor->policy->link_silence_ns)) {
-        /* Links have been seen to die without a detach, and an idle one looks no different. */
+    (void)tg_fail(&error, TG_ERROR_TIMEOUT, "the broker confirmed no settlement within %s",
+                  tg_duration_text(broker_timeout_ns(lane)).text);
+    tg_lane_drop(lane, &error);
+}
+
+/* Links have been seen to die without a detach, and an idle one looks no different. One that holds
+ * messages stays beside its replacement, since only it can hand them back for free. */
+static void watch_silence(tg_lane *lane)
+{
+    const tg_policy *policy = lane->processor->policy;
+    const bool holds = !tg_list_empty(&lane->held);
+    if (!policy->service_bus || policy->link_silence_ns == 0 || lane->credit == 0 ||
+        (holds && (lane->ordered || lane->source->role_counts[TG_ROLE_LEAVING] >= REPLACED_MAX)) ||
+        !tg_lane_is_past(lane, lane->heard_ns + policy->link_silence_ns))
+        return;
+    if (holds) {
+        lane->replaced = true;
+        tg_source_set_role(lane, TG_ROLE_LEAVING);
+        tg_lane_touch(lane);
+    } else {
         tg_lane_retire(lane);
     }
+}
+
+/* Without credit a link has no reason to speak. But one whose failing messages keep the circuit
+ * open has credit only for moments, so its breaks count as silence too. */
+static bool is_excused_from_speaking(const tg_lane *lane)
+{
+    return lane->credit == 0 && (lane->processor->gate == TG_GATE_FLOWING || lane->ordered ||
+                                 tg_list_empty(&lane->held));
 }
 
 static void review_open(tg_lane *lane)
@@ -301,7 +323,7 @@ static void review_open(tg_lane *lane)
     tg_source *source = lane->source;
     if (lane->received != lane->received_at_review)
         tg_credit_coalesce(lane, lane->received - lane->received_at_review);
-    if (lane->received != lane->received_at_review || lane->credit == 0) {
+    if (lane->received != lane->received_at_review || is_excused_from_speaking(lane)) {
         lane->heard_ns = processor->sched->now_ns;
         lane->received_at_review = lane->received;
     }
@@ -316,6 +338,8 @@ static void review_open(tg_lane *lane)
     /* A session goes back whole or not at all, or later messages would overtake. */
     const tg_delivery *head = tg_lane_head(lane);
     if (yields && lane->ordered && !(head && (is_in_progress(head) || head->trouble.failed_here)))
+        tg_lane_retire(lane);
+    if (lane->replaced && !head)
         tg_lane_retire(lane);
     tg_source_assess(lane);
 
@@ -334,8 +358,10 @@ static void review_open(tg_lane *lane)
         expects_no_more(lane)) {
         tg_amqp_link_close(lane->link, NULL);
         lose_link(lane, TG_LANE_DETACHING);
+    } else if (!tg_list_empty(&lane->settling)) {
+        watch_settlements(lane);
     } else {
-        watch_for_stalls(lane);
+        watch_silence(lane);
     }
 }
 

@@ -31,6 +31,7 @@ typedef struct tg_lane {
     tg_role role;
     bool ordered;  /* a session: one message at a time */
     bool retiring; /* it hands back what it can, and detaches once the rest has settled */
+    bool replaced; /* another takes its credit, and it retires once it holds nothing */
     bool stalled;  /* its stage waits for a message that is backing off on another lane */
     bool sought;   /* others want to look at its session, so it is let go soon after it is idle */
     bool proven;   /* it has shown that its source works */
@@ -42,6 +43,12 @@ typedef struct tg_lane {
     uint32_t counts[TG_PHASE_COUNT];
     uint32_t credit; /* as last counted into the processor's */
     uint64_t received, received_at_review;
+    struct {
+        bool is_hungry;    /* it has used all its credit, and has kept busy since */
+        uint32_t share;    /* as last counted into the processor's */
+        uint64_t until_ns; /* when it must have shown that again */
+        uint64_t received; /* when it last did */
+    } prefetch;
     uint64_t opened_ns; /* when it began to attach, then when it had */
     uint64_t heard_ns;  /* the last message, or the last time it had no credit to be sent one */
     uint64_t gap_ns;    /* between messages, of late */

@@ -11,7 +11,8 @@ void tg_measure_turn(tg_processor *processor)
     tg_stats *stats = processor->stats;
     const uint32_t *counts = processor->counts;
     tg_counter_set(&stats->in_flight, counts[TG_PHASE_RUNNING] + counts[TG_PHASE_PAUSING]);
-    tg_counter_set(&stats->backing_off, counts[TG_PHASE_BACKING_OFF] + counts[TG_PHASE_ASIDE]);
+    tg_counter_set(&stats->backing_off,
+                   counts[TG_PHASE_BACKING_OFF] + counts[TG_PHASE_ASIDE] + counts[TG_PHASE_SHED]);
     tg_counter_set(&stats->credit, processor->credit);
     tg_counter_set(&stats->buffered_bytes, processor->buffered_bytes);
     const uint64_t received = tg_counter_read(&stats->received);

@@ -104,6 +104,11 @@ static void read_news(tg_processor *processor)
         processor->config.reviewed(processor->config.context);
 }
 
+static bool waits_for_memory(const tg_processor *processor)
+{
+    return processor->sources_short_of_memory || !tg_list_empty(&processor->lanes_short_of_memory);
+}
+
 static void resume_with_memory(tg_processor *processor)
 {
     for (tg_list *node; (node = tg_list_pop(&processor->lanes_short_of_memory));)
@@ -132,8 +137,7 @@ static void end_turn(tg_task *task)
     tg_dispatch_run(processor);
     if (processor->policy->prefetch == TG_PREFETCH_AUTO)
         tg_credit_tune_prefetch(processor);
-    if ((processor->sources_short_of_memory || !tg_list_empty(&processor->lanes_short_of_memory)) &&
-        tg_budget_has_room(processor))
+    if (waits_for_memory(processor) && tg_budget_has_room(processor))
         resume_with_memory(processor);
 
     /* All that dispatch has touched is reviewed below; only the reviews can call for more. */
@@ -145,6 +149,8 @@ static void end_turn(tg_task *task)
             tg_source_review(TG_CONTAINER_OF(node, tg_source, review_node));
         tg_processor_measure_sources(processor);
     }
+    if (TG_UNLIKELY(waits_for_memory(processor) || processor->shedding.watching))
+        tg_shed_review(processor);
     tg_measure_turn(processor);
 
     if (processor->news)
@@ -216,6 +222,8 @@ tg_processor *tg_processor_new(const tg_processor_config *config)
         .news_timer.fire = news_is_due,
         .stop_timer.fire = stop_waiting,
     };
+    if (policy->breaker_mode != TG_BREAKER_OFF)
+        processor->shard = tg_breaker_shard(team->breaker, config->core);
     if (!team->measures)
         processor->measure.next_call_ns = processor->measure.next_settlement_ns = TG_NEVER;
     if (policy->prefetch != TG_PREFETCH_AUTO)
@@ -228,6 +236,7 @@ tg_processor *tg_processor_new(const tg_processor_config *config)
     tg_list_init(&processor->sources_to_review);
     tg_list_init(&processor->lanes_short_of_memory);
     tg_budget_init(processor);
+    tg_shed_init(processor);
     tg_recovery_init(processor);
     if (policy->dead_letter_address)
         processor->dead_letter_sender =
@@ -254,6 +263,7 @@ void tg_processor_free(tg_processor *processor)
     tg_timer_cancel(processor->sched, &processor->next_turn);
     tg_timer_cancel(processor->sched, &processor->stop_timer);
     tg_timer_cancel(processor->sched, &processor->recovery.timer);
+    tg_timer_cancel(processor->policy_time, &processor->shedding.timer);
     tg_timer_cancel(processor->policy_time, &processor->news_timer);
     free(processor);
 }

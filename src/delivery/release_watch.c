@@ -19,10 +19,12 @@ static _Atomic uint64_t *entry_for(tg_team *team, uint64_t print)
     return &team->releases[(print >> 32) % TG_WATCHED_RELEASES];
 }
 
-static uint64_t delivery_count(const tg_delivery *delivery)
+uint32_t tg_release_watch_count(const tg_delivery *delivery)
 {
+    if (delivery->phase == TG_PHASE_SHED)
+        return delivery->trouble.shed_delivery_count;
     const tg_value count = tg_message_field(&delivery->message, TG_FIELD_DELIVERY_COUNT);
-    return count.type == TG_TYPE_UINT ? TG_MIN(count.as.u64, COUNT_MASK) : 0;
+    return count.type == TG_TYPE_UINT ? (uint32_t)TG_MIN(count.as.u64, COUNT_MASK) : 0;
 }
 
 void tg_release_watch_note(const tg_delivery *delivery)
@@ -32,7 +34,7 @@ void tg_release_watch_note(const tg_delivery *delivery)
         !tg_locks_are_good(delivery))
         return;
     const uint64_t print = fingerprint(delivery);
-    atomic_store_explicit(entry_for(team, print), print | delivery_count(delivery),
+    atomic_store_explicit(entry_for(team, print), print | tg_release_watch_count(delivery),
                           memory_order_relaxed);
     atomic_store_explicit(&team->has_released, true, memory_order_relaxed);
 }
@@ -47,7 +49,7 @@ void tg_release_watch_check(const tg_delivery *delivery)
     if (TG_LIKELY((entry & ~COUNT_MASK) != print))
         return;
     atomic_store_explicit(entry_for(team, print), 0, memory_order_relaxed);
-    if (delivery_count(delivery) > (entry & COUNT_MASK) &&
+    if (tg_release_watch_count(delivery) > (entry & COUNT_MASK) &&
         !atomic_exchange(&team->releases_count, true))
         tg_delivery_log(delivery, TG_LOG_ERROR, "hand_back_counts",
                         "was handed back and has returned with a higher delivery count. Handing "

@@ -86,14 +86,19 @@ static bool may_have_more(tg_lane *lane)
            !tg_lane_is_past(lane, lane->busy_ns + wait_ns);
 }
 
+static bool waits_for_next_try(const tg_delivery *delivery)
+{
+    return delivery->phase == TG_PHASE_BACKING_OFF || delivery->phase == TG_PHASE_ASIDE ||
+           delivery->phase == TG_PHASE_SHED;
+}
+
 static tg_role role_of_session(tg_lane *lane)
 {
     const tg_policy *policy = lane->processor->policy;
     const tg_delivery *head = tg_lane_head(lane);
     if (head || !tg_list_empty(&lane->settling))
         lane->busy_ns = lane->processor->sched->now_ns;
-    if (lane->stalled ||
-        (head && (head->phase == TG_PHASE_BACKING_OFF || head->phase == TG_PHASE_ASIDE)))
+    if (lane->stalled || (head && waits_for_next_try(head)))
         return TG_ROLE_HELD;
     if (!lane->source->any_session)
         return TG_ROLE_BUSY;
@@ -119,7 +124,7 @@ static tg_role role_of_session(tg_lane *lane)
 
 void tg_source_assess(tg_lane *lane)
 {
-    if (lane->retiring)
+    if (lane->retiring || lane->replaced)
         return;
     const tg_role role = lane->ordered ? role_of_session(lane) : TG_ROLE_BUSY;
     if (role == TG_ROLE_LEAVING)

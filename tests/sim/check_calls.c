@@ -322,7 +322,8 @@ void sim_check_memory(const sim_process *process, const sim_core *core)
     }
     const size_t largest = world->plan.body_size + sizeof(tg_delivery) + TG_KIB;
     const size_t share = world->options->policy.max_buffer / world->plan.cores;
-    SIM_CHECK(world, processor->buffered_bytes <= share + share / 2 + (lanes + 1) * largest,
+    const size_t shed = processor->counts[TG_PHASE_SHED] * sizeof(tg_delivery);
+    SIM_CHECK(world, processor->buffered_bytes <= share + share / 2 + (lanes + 1) * largest + shed,
               "memory", "a core holds %zu bytes, and its share is %zu", processor->buffered_bytes,
               share);
     const size_t deliveries = processor->buffered_bytes / sizeof(tg_delivery);

@@ -179,10 +179,7 @@ static void detach_links(sim_fault *fault)
 
 static void silence_links(sim_fault *fault)
 {
-    /* Only Service Bus is known to do that; and a link that holds poison is not replaced. */
-    const sim_plan *plan = &fault->world->plan;
-    const bool has_poison = plan->odd_percent > 0 && plan->natures >> SIM_POISON & 1;
-    if (plan->shape != SIM_PLAIN && (plan->sessions > 0 || !has_poison))
+    if (fault->world->plan.shape != SIM_PLAIN) /* only Service Bus is known to do that */
         broker_silence_links(fault->entity);
 }
 

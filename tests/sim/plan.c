@@ -170,6 +170,19 @@ static void draw_traffic(sim_plan *plan, tg_random *random)
     }
 }
 
+/* Looking past a buffer full of poison takes hand-backs, so it is not promised where they cost. */
+static void crowd_with_poison(sim_plan *plan, tg_random *random)
+{
+    if (plan->shape == SIM_PLAIN || plan->switches.release_counts ||
+        plan->switches.session_close_counts) {
+        plan->natures &= ~(UINT32_C(1) << SIM_POISON);
+    } else if (sim_chance(random, 25)) {
+        plan->natures |= UINT32_C(1) << SIM_POISON;
+        plan->odd_percent = 60;
+        plan->body_size = 4000;
+    }
+}
+
 sim_plan sim_plan_draw(tg_random *random)
 {
     sim_plan plan = {.shape = (sim_shape)tg_random_below(random, SIM_SHAPE_COUNT)};
@@ -184,11 +197,10 @@ sim_plan sim_plan_draw(tg_random *random)
         sim_chance(random, 75) ? sim_between(random, 1000, 50 * TG_MILLISECOND) : 0;
     draw_policy(&plan, random);
     draw_traffic(&plan, random);
-    /* Poison that fills the whole buffer leaves no room for the message that would expose it. */
-    if (strstr(plan.options.data, "max-buffer") && plan.messages > 60)
-        plan.natures &= ~(UINT32_C(1) << SIM_POISON);
     draw_sources(&plan, random);
     draw_broker(&plan, random);
+    if (strstr(plan.options.data, "max-buffer"))
+        crowd_with_poison(&plan, random);
     return plan;
 }
 

@@ -86,3 +86,70 @@ Test(budget, lets_sources_of_large_messages_take_turns)
     cr_assert(handed_back(rig) > 0 && rig_highest_delivery_count(rig) <= 1);
     rig_free(rig);
 }
+
+/* Twelve of them are three buffers' worth. */
+static test_rig *rig_behind_poison(rig_shape shape, const char *options)
+{
+    test_rig *rig = rig_new((rig_config){.shape = shape, .options = options});
+    for (size_t i = 0; i < 12; i++) {
+        const size_t number = rig_publish_to(rig, rig->entity, i, LARGE);
+        rig->messages[number].poison = true;
+    }
+    return rig;
+}
+
+Test(budget, poison_that_fills_it_does_not_shut_out_healthy_messages)
+{
+    static const char *const options[] = {OPTIONS, OPTIONS "breaker=observe"};
+    for (rig_shape shape = RIG_SUBSCRIPTION; shape <= RIG_SESSIONS; shape++) {
+        for (size_t i = 0; i < TG_COUNT_OF(options); i++) {
+            test_rig *rig = rig_behind_poison(shape, options[i]);
+            for (size_t session = 12; session < 20; session++)
+                (void)rig_publish_to(rig, rig->entity, session, LARGE);
+            RIG_RUN_UNTIL(rig, rig->handled == 8, 60 * TG_MINUTE);
+            cr_assert(rig_logged(rig, "message_shed"));
+            for (int minutes = 0; rig->dead < 12; minutes++) {
+                cr_assert_lt(minutes, 240, "shape %d, %s", shape, options[i]);
+                for (size_t session = 12; session < 20; session++)
+                    (void)rig_publish_to(rig, rig->entity, session, 100);
+                rig_run(rig, TG_MINUTE);
+                cr_assert_leq(rig->cores[0].processor->buffered_bytes, BUFFER);
+            }
+            rig_drain(rig, 10 * TG_MINUTE);
+            cr_assert_eq(rig_highest_delivery_count(rig), 0);
+            rig_free(rig);
+        }
+    }
+}
+
+Test(budget, a_long_outage_with_a_full_buffer_costs_no_delivery)
+{
+    for (rig_shape shape = RIG_PLAIN; shape <= RIG_SESSIONS; shape++) {
+        test_rig *rig = rig_new((rig_config){.shape = shape, .options = OPTIONS});
+        for (size_t i = 0; i < 12; i++)
+            (void)rig_publish_to(rig, rig->entity, i, LARGE);
+        rig->outage = TG_RETRY;
+        rig_run(rig, 600 * TG_MINUTE);
+        cr_assert_eq(rig_logged(rig, "message_shed"), shape >= RIG_SUBSCRIPTION);
+        rig->outage = TG_COMPLETE;
+        rig_drain(rig, 10 * TG_MINUTE);
+        cr_assert(rig->dead == 0 && rig_highest_delivery_count(rig) == 0, "shape %d", shape);
+        rig_free(rig);
+    }
+}
+
+Test(budget, shedding_ends_once_a_hand_back_is_seen_to_count)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_SUBSCRIPTION,
+                                         .options = "max-buffer=1MiB max-message-size=256KiB",
+                                         .switches.release_counts = true});
+    for (size_t i = 0; i < 12; i++)
+        (void)rig_publish_to(rig, rig->entity, 0, LARGE);
+    rig->outage = TG_RETRY;
+    rig_run(rig, 600 * TG_MINUTE);
+    rig->outage = TG_COMPLETE;
+    rig_drain(rig, 10 * TG_MINUTE);
+    cr_assert(rig_logged(rig, "message_shed") && rig_logged(rig, "hand_back_counts"));
+    cr_assert(rig->dead == 0 && rig_highest_delivery_count(rig) <= 2);
+    rig_free(rig);
+}

@@ -109,3 +109,53 @@ Test(credit, that_was_taken_back_is_waited_out_before_a_stop_closes_the_link)
     cr_assert_eq(rig_broker_stats(rig)->fates[BROKER_RELEASED], 5);
     rig_free(rig);
 }
+
+static test_rig *rig_of_sources(broker_entity *sources[static 4])
+{
+    test_rig *rig = rig_new(
+        (rig_config){.options = "source=work source=b source=c source=d concurrency=2 prefetch=400",
+                     .round_trip_ns = 10 * TG_MILLISECOND,
+                     .service_ns = 100 * TG_MILLISECOND});
+    sources[0] = rig->entity;
+    sources[1] = broker_add_queue(rig->broker, "b", NULL, NULL);
+    sources[2] = broker_add_queue(rig->broker, "c", NULL, NULL);
+    sources[3] = broker_add_queue(rig->broker, "d", NULL, NULL);
+    return rig;
+}
+
+Test(credit, the_prefetch_goes_to_the_sources_that_have_messages)
+{
+    broker_entity *sources[4];
+    test_rig *rig = rig_of_sources(sources);
+    rig_publish(rig, 2000, 0);
+    rig_run(rig, TG_SECOND);
+    cr_assert_geq(rig_broker_stats(rig)->locked, 380);
+
+    for (int i = 0; i < 2000; i++)
+        (void)rig_publish_to(rig, sources[1], 0, 10);
+    uint64_t most[2] = {0};
+    rig_run(rig, TG_MINUTE);
+    for (int second = 0; second < 30; second++) {
+        rig_run(rig, TG_SECOND);
+        for (size_t i = 0; i < 2; i++)
+            most[i] = TG_MAX(most[i], broker_entity_stats(sources[i])->locked);
+    }
+    for (size_t i = 0; i < 2; i++)
+        cr_assert(most[i] >= 180 && most[i] <= 202, "%llu", (unsigned long long)most[i]);
+    rig_drain(rig, 10 * TG_MINUTE);
+    rig_free(rig);
+}
+
+Test(credit, sources_that_were_busy_by_turns_do_not_keep_the_prefetch)
+{
+    broker_entity *sources[4];
+    test_rig *rig = rig_of_sources(sources);
+    for (size_t i = 0; i < 4; i++) {
+        for (int count = 0; count < 50; count++)
+            (void)rig_publish_to(rig, sources[i], 0, 10);
+        rig_run(rig, 10 * TG_SECOND);
+    }
+    for (size_t i = 0; i < 4; i++)
+        cr_assert_eq(broker_entity_credit(sources[i]), 2);
+    rig_free(rig);
+}

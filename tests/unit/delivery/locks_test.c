@@ -164,6 +164,23 @@ Test(faults, are_survived_unaided_whether_busy_or_idle)
     }
 }
 
+Test(faults, a_silent_link_is_replaced_while_it_holds_failing_messages)
+{
+    static const char *const options[] = {"breaker=on", "breaker=observe"};
+    for (size_t i = 0; i < TG_COUNT_OF(options); i++) {
+        test_rig *rig = rig_new((rig_config){.shape = RIG_SUBSCRIPTION, .options = options[i]});
+        rig_publish(rig, 4, 0);
+        for (size_t number = 0; number < 4; number++)
+            rig->messages[number].poison = true;
+        RIG_RUN_UNTIL(rig, rig->openings == 1, TG_MINUTE);
+        silence(rig);
+        rig_publish(rig, 20, 0);
+        RIG_RUN_UNTIL(rig, rig->handled == 20, 10 * TG_MINUTE);
+        cr_assert_eq(rig_highest_delivery_count(rig), 0);
+        rig_free(rig);
+    }
+}
+
 Test(faults, every_link_and_token_works_again_after_a_break_of_hours)
 {
     test_rig *rig =
