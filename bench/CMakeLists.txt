@@ -1,14 +1,17 @@
 # The receivers that `bench/run` compares. All get the same flags and the same allocator.
 
-add_executable(bench-tripgate tripgate_receiver.c meter.c)
-target_link_libraries(bench-tripgate PRIVATE tripgate::tripgate ${allocator})
+add_library(bench_meter OBJECT meter.c)
+target_include_directories(bench_meter PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(bench_meter PUBLIC jemalloc)
 
-add_executable(bench-stop stop_time.c meter.c)
-target_link_libraries(bench-stop PRIVATE tripgate::tripgate ${allocator})
+add_executable(bench-tripgate tripgate_receiver.c)
+target_link_libraries(bench-tripgate PRIVATE tripgate::tripgate bench_meter)
 
-add_executable(bench-proton proton_receiver.c meter.c)
-target_include_directories(bench-proton PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(bench-proton PRIVATE ${allocator} tripgate_internals)
+add_executable(bench-stop stop_time.c)
+target_link_libraries(bench-stop PRIVATE tripgate::tripgate bench_meter)
+
+add_executable(bench-proton proton_receiver.c)
+target_link_libraries(bench-proton PRIVATE bench_meter tripgate_internals)
 
 # For `bench/growth`, on the tests' rig.
 if(TARGET test_support)

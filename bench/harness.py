@@ -73,6 +73,7 @@ class Sample:
     checksum: str = ""  # equal for contenders that read the same messages
     broker_busy: float | None = None  # near 1, the broker held the rate down
     latency_us: dict[str, float] | None = None
+    allocated: int | None = None  # bytes after the warm-up, by the thread of an inline handler
 
 
 @dataclass(frozen=True)
@@ -267,6 +268,7 @@ def sample_of(messages: int, report: Any, ledger: Any = None) -> Sample:
         checksum=report.get("checksum", ""),
         broker_busy=ledger and min(ledger["cpu_seconds"] / max(ledger["seconds"], 1e-9), 1),
         latency_us=ledger and ledger["latency_us"],
+        allocated=report.get("allocated"),
     )
 
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <jemalloc/jemalloc.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -73,14 +74,19 @@ bool bench_fails(bench_meter *meter)
     return true;
 }
 
-/* Of every thread of the process. */
+/* The times are of every thread of the process. */
 static bench_usage usage_now(void)
 {
     struct timespec now;
     struct rusage usage;
     clock_gettime(CLOCK_MONOTONIC, &now);
     getrusage(RUSAGE_SELF, &usage);
+    uint64_t allocated;
+    size_t size = sizeof allocated;
+    if (mallctl("thread.allocated", &allocated, &size, NULL, 0) != 0)
+        bench_exit(1, "jemalloc keeps no statistics");
     return (bench_usage){
+        .allocated = allocated,
         .wall_s = (double)now.tv_sec + (double)now.tv_nsec / 1e9,
         .user_s = (double)usage.ru_utime.tv_sec + (double)usage.ru_utime.tv_usec / 1e6,
         .system_s = (double)usage.ru_stime.tv_sec + (double)usage.ru_stime.tv_usec / 1e6,
@@ -140,8 +146,9 @@ void bench_report(const bench_meter *meter)
     if (meter->seen != meter->total)
         bench_exit(1, "got %" PRIu64 " messages, not %" PRIu64, meter->seen, meter->total);
     printf("{\"messages\":%" PRIu64 ",\"seconds\":%.9f,\"user_seconds\":%.6f,"
-           "\"system_seconds\":%.6f,\"peak_resident_kib\":%ld,\"checksum\":\"%016" PRIx64 "\"}\n",
+           "\"system_seconds\":%.6f,\"peak_resident_kib\":%ld,\"allocated\":%" PRIu64
+           ",\"checksum\":\"%016" PRIx64 "\"}\n",
            meter->total - meter->warm_up, meter->end.wall_s - meter->start.wall_s,
            meter->end.user_s - meter->start.user_s, meter->end.system_s - meter->start.system_s,
-           peak_resident_kib(), meter->checksum);
+           peak_resident_kib(), meter->end.allocated - meter->start.allocated, meter->checksum);
 }

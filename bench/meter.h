@@ -10,6 +10,7 @@
 
 typedef struct bench_usage {
     double wall_s, user_s, system_s;
+    uint64_t allocated; /* bytes, by the thread that counts messages */
 } bench_usage;
 
 typedef struct bench_meter {

@@ -16,25 +16,33 @@ from race import Goal, Heat, Scores
 TARGETS = ["bench-stop", "bench-tripgate", "tripgate_cli", "tripgate-loadgen"]
 PROFILED_MESSAGES = 120_000
 REST_SECONDS = 3
-ALLOCATOR_CALLS = r"^cfn=(?:[mc]alloc|realloc|aligned_alloc|posix_memalign)\ncalls=(\d+)"
+STEADY_MESSAGES = 2_000_000
 
 
-def profile(setup: Setup, *options: str) -> tuple[float, int]:
-    """Instructions per message, and allocations in all, between the meter's two readings."""
+def instructions(setup: Setup, *options: str) -> float:
+    """Per message, between the meter's two readings."""
     setup = replace(setup, messages=PROFILED_MESSAGES, timeout=4 * setup.timeout)
     with tempfile.TemporaryDirectory() as folder:
         callgrind = [
-            *[need("valgrind"), "--tool=callgrind", "--quiet", "--compress-strings=no"],
+            *[need("valgrind"), "--tool=callgrind", "--quiet"],
             *["--dump-before=getrusage", f"--callgrind-out-file={folder}/out"],
         ]
         # Valgrind cannot follow io_uring.
         metered(setup, [*callgrind, setup.programs / "bench-tripgate"], "io=epoll", *options)
-        start_up, steady = (Path(folder, f"out.{part}").read_text() for part in (1, 2))
+        steady = Path(folder, "out.2").read_text()
     total = re.search(r"^totals: (\d+)", steady, re.MULTILINE)
-    if not total or not re.search(ALLOCATOR_CALLS, start_up, re.MULTILINE):
-        raise Failure("callgrind saw no instructions, or no allocation even at start-up")
-    allocations = sum(map(int, re.findall(ALLOCATOR_CALLS, steady, re.MULTILINE)))
-    return int(total[1]) / (setup.messages - setup.warm_up), allocations
+    if not total:
+        raise Failure("callgrind saw no instructions")
+    return int(total[1]) / (setup.messages - setup.warm_up)
+
+
+def allocated(setup: Setup) -> int:
+    """Bytes, by the worker's thread, after the warm-up."""
+    setup = replace(setup, messages=STEADY_MESSAGES)
+    sample = metered(setup, [setup.programs / "bench-tripgate"])
+    if sample.allocated is None:
+        raise Failure("the meter did not count allocations")
+    return sample.allocated
 
 
 def stop_times_us(setup: Setup) -> list[float]:
@@ -86,15 +94,15 @@ def heats(base: Setup) -> Iterator[Heat]:
 
 def goals(base: Setup, scores: Scores) -> list[Goal]:
     service_bus = replace(base, service_bus=True)
-    on, off = (cache(partial(profile, base, f"breaker={mode}")) for mode in ["on", "off"])
+    on, off = (cache(partial(instructions, base, f"breaker={mode}")) for mode in ["on", "off"])
     stop = cache(partial(stop_times_us, base))
-    steady = f"Allocations in {PROFILED_MESSAGES * 3 // 4:,} messages"
+    steady = f"Bytes allocated in {STEADY_MESSAGES * 3 // 4:,} messages"
     stopped = "From the deciding failure to both cores stopped"
     return [
-        Goal("User-space instructions per message", lambda: on()[0], "{:,.0f}"),
-        Goal("Those added by the breaker", lambda: on()[0] / off()[0] - 1, "{:.1%}", at_most=0.03),
-        Goal(steady, lambda: on()[1], "{:,.0f}", at_most=0),
-        Goal("The same on Service Bus", lambda: profile(service_bus)[1], "{:,.0f}", at_most=0),
+        Goal("User-space instructions per message", on, "{:,.0f}"),
+        Goal("Those added by the breaker", lambda: on() / off() - 1, "{:.1%}", at_most=0.03),
+        Goal(steady, lambda: allocated(base), "{:,.0f}", at_most=0),
+        Goal("The same on Service Bus", lambda: allocated(service_bus), "{:,.0f}", at_most=0),
         Goal(f"{stopped}, p50", lambda: stop()[49], "{:,.0f} us", at_most=200),
         Goal(f"{stopped}, p99", lambda: stop()[98], "{:,.0f} us", at_most=200),
         Goal("Share of a core when idle", lambda: idle(service_bus), "{:.3%}", at_most=0.001),
