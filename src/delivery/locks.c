@@ -39,7 +39,10 @@ static void renew_at(tg_source *source, tg_lock *lock, uint64_t due_ns)
 
 int64_t tg_locks_broker_time_ms(const tg_source *source)
 {
-    return tg_sched_unix_ms(source->processor->sched) - source->locks.clock_lead_ms;
+    const tg_sched *sched = source->processor->sched;
+    const int64_t offset_ms = source->locks.broker_offset_ms;
+    return TG_LIKELY(offset_ms == 0) ? tg_sched_unix_ms(sched)
+                                     : (int64_t)(sched->now_ns / TG_MILLISECOND) + offset_ms;
 }
 
 /* By a clock that is behind, every retry would be due at once. */
@@ -96,7 +99,8 @@ static void renewed(const renewal *request, tg_lock *lock, tg_value expiry)
         (int64_t)((source->processor->sched->now_ns - request->sent_ns) / TG_MILLISECOND);
     const int64_t sent_ms = tg_locks_broker_time_ms(source) - took_ms;
     if (until_ms > 0 && until_ms < sent_ms + LOCK_LEAST_MS)
-        keeper->clock_lead_ms += sent_ms + TG_MIN(LOCK_ASSUMED_MS, keeper->longest_ms) - until_ms;
+        keeper->broker_offset_ms = until_ms - TG_MIN(LOCK_ASSUMED_MS, keeper->longest_ms) -
+                                   (int64_t)(request->sent_ns / TG_MILLISECOND);
     believe(source, lock, until_ms);
     tg_dispatch_unblock(locks_sessions(source) ? tg_lane_head(TG_CONTAINER_OF(lock, tg_lane, lock))
                                                : TG_CONTAINER_OF(lock, tg_delivery, lock));
@@ -238,7 +242,7 @@ static void renew_messages(const tg_lane *lane)
 
 static void forget_beliefs(tg_source *source)
 {
-    source->locks.clock_lead_ms = 0;
+    source->locks.broker_offset_ms = 0;
     source->locks.longest_ms = LOCK_MAX_MS;
     source->locks.relearn_ns = source->processor->sched->now_ns + RELEARN_NS;
 }

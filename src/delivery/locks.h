@@ -23,9 +23,11 @@ typedef struct tg_lock {
 typedef struct tg_lock_keeper {
     tg_timer timer;
     tg_list renewals;
-    int64_t clock_lead_ms; /* how far our clock is known to run ahead of the broker's */
-    int64_t longest_ms;    /* no lock lasts longer than this */
-    uint64_t relearn_ns;   /* when to forget those two, as settings and clocks change */
+    /* The broker's time less our monotonic time, once our wall clock has proved to be ahead; else
+     * 0. A lead over the wall clock would be wrong as soon as somebody set that right. */
+    int64_t broker_offset_ms;
+    int64_t longest_ms;  /* no lock lasts longer than this */
+    uint64_t relearn_ns; /* when to forget those two, as settings and clocks change */
 } tg_lock_keeper;
 
 void tg_locks_init(struct tg_source *source);

@@ -26,6 +26,25 @@ Test(locks, running_and_buffered_ones_are_renewed_whichever_way_the_clock_is_wro
     }
 }
 
+Test(locks, are_still_renewed_after_a_clock_that_was_ahead_is_set_right)
+{
+    EACH_LOCKING_SHAPE (shape) {
+        test_rig *rig = rig_new((rig_config){.shape = shape,
+                                             .entity.lock_duration_ns = 6 * TG_SECOND,
+                                             .service_ns = 40 * TG_SECOND});
+        rig_publish(rig, 24, 8);
+        virtual_time_advance(&rig->time, 10 * TG_MINUTE);
+        broker_set_clock_skew(rig->broker, -240000);
+        rig_run(rig, 20 * TG_SECOND);
+        /* The two share a clock here, so the broker's stays where it was. */
+        rig->time.sched.unix_offset_ns -= (int64_t)(240 * TG_SECOND);
+        broker_set_clock_skew(rig->broker, 0);
+        rig_drain(rig, 20 * TG_MINUTE);
+        cr_assert_eq(rig_broker_stats(rig)->fates[BROKER_LOCK_EXPIRED], 0);
+        rig_free(rig);
+    }
+}
+
 Test(locks, are_renewed_singly_where_the_entity_refuses_batches)
 {
     test_rig *rig = rig_new((rig_config){.shape = RIG_QUEUE,
