@@ -120,11 +120,24 @@ static void end_waiting_calls(tg_http2_connection *connection, tg_http2_end end,
         tg_http2_call_end(call, end, why);
 }
 
+/* The error that the service gave in its GOAWAY, if any, says more than `otherwise`. */
+static const char *explain_end(const tg_http2_connection *connection, const char *otherwise,
+                               tg_error *storage)
+{
+    if (!connection->goaway.error)
+        return otherwise;
+    tg_fail(storage, TG_ERROR_PROTOCOL, "it ended the connection with %s",
+            nghttp2_http2_strerror(connection->goaway.error));
+    return storage->text;
+}
+
 static void turn_waiting_calls_away(tg_http2_connection *connection)
 {
-    end_waiting_calls(connection,
-                      connection->streams_opened ? TG_HTTP2_TURNED_AWAY : TG_HTTP2_REFUSED,
-                      "it takes no requests");
+    tg_http2_end end = connection->streams_opened ? TG_HTTP2_TURNED_AWAY : TG_HTTP2_REFUSED;
+    if (connection->goaway.error == NGHTTP2_HTTP_1_1_REQUIRED)
+        end = TG_HTTP2_WANTS_HTTP1;
+    tg_error goodbye;
+    end_waiting_calls(connection, end, explain_end(connection, "it takes no requests", &goodbye));
 }
 
 /* Its stream is gone. */
@@ -132,11 +145,7 @@ static void lose(tg_http2_connection *connection, tg_http2_end if_ungreeted, con
 {
     connection->retired = true;
     tg_error goodbye;
-    if (connection->goaway.error) {
-        tg_fail(&goodbye, TG_ERROR_PROTOCOL, "it ended the connection with %s",
-                nghttp2_http2_strerror(connection->goaway.error));
-        why = goodbye.text;
-    }
+    why = explain_end(connection, why, &goodbye);
     const bool crowded = is_crowded(connection);
     for (tg_http2_call *call; (call = first_of(&connection->started));)
         tg_http2_call_end(call, blame(connection, call, crowded), why);

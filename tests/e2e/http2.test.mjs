@@ -297,6 +297,19 @@ for (const [io, skip] of Object.entries(ioSkips)) {
       }
     });
 
+    test('heeds a GOAWAY that comes with the greeting', async (t) => {
+      let code = NGHTTP2_ENHANCE_YOUR_CALM;
+      const server = http2.createSecureServer({ ...tls, allowHTTP1: true }, (_, out) => out.end());
+      server.on('session', (session) => session.on('error', ignore).goaway(code));
+      const url = `https://${await listen(t, server)}`;
+      const { tripgate, settle } = await receiver(t, io, url, ...trust);
+      const outcome = settle({});
+      await tripgate.untilLogged(/ConnectionFailed.*ENHANCE_YOUR_CALM/);
+      code = NGHTTP2_HTTP_1_1_REQUIRED;
+      assert.equal(await outcome, 'accepted');
+      await stopCleanly(tripgate);
+    });
+
     test('spends no attempt on a service that cannot be called in HTTP/2', async (t) => {
       const shut = await h2Service(t, ok, { settings: { maxConcurrentStreams: 0 } });
       const noChoice = https.createServer({ ...tls, ALPNProtocols: [] });
