@@ -9,9 +9,10 @@ import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import { bundledBrokers, IDLE_SECONDS, quorumQueues, words } from './crash/brokers.mjs';
+import { Figures } from './crash/figures.mjs';
 import { namespace, withoutNamespaces } from './crash/namespace.mjs';
-import { scene } from './crash/scene.mjs';
-import { soak } from './crash/soak.mjs';
+import { messagesFor, scene } from './crash/scene.mjs';
+import { soak, SOAK_MESSAGES } from './crash/soak.mjs';
 import { binary, httpService, skipUnless, start, tempDir, waitFor } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 import { rabbitMq, withoutRabbitMq } from './harness/rabbitmq.mjs';
@@ -22,6 +23,8 @@ assert(['short', 'long'].includes(size), `TRIPGATE_CRASH is short or long, not $
 const long = size === 'long';
 const KILLS = long ? 200 : 5;
 const RESTARTS = long ? ['SIGKILL', 'SIGTERM', 'SIGKILL'] : ['SIGKILL'];
+const KILLING = `${KILLS} times kill -9`;
+const figures = new Figures([...Object.keys(bundledBrokers), 'RabbitMQ 4.2', 'RabbitMQ 3.10']);
 
 /** A named pipe with no room left: {reader, via}, where `via` sends standard error into it. */
 function fullPipe() {
@@ -50,7 +53,7 @@ const limitDescriptors = ({ pid }, soft) =>
 
 /** Each gets a scene with room for `faults` strikes, which is balanced afterwards. */
 const cases = {
-  [`${KILLS} times kill -9`]: {
+  [KILLING]: {
     faults: KILLS,
     async play(s) {
       for (let kills = 0; kills < KILLS; kills++) {
@@ -174,7 +177,7 @@ const onBackends = (t, name, skip, body) =>
     ),
   );
 
-const playAll = (t, kind) =>
+const playAll = (t, broker, kind) =>
   Promise.all(
     Object.entries(cases)
       .filter(([, { applies }]) => !applies || applies(kind))
@@ -182,7 +185,8 @@ const playAll = (t, kind) =>
         onBackends(t, name, skip, async (each, io) => {
           const s = await scene(each, kind, io, needs);
           await play(s);
-          await s.balance();
+          const result = await s.balance();
+          if (name === KILLING) figures.noteKills(broker, io, result);
         }),
       ),
   );
@@ -202,9 +206,8 @@ async function restarts(t, rabbit) {
   for (const { receiver } of scenes) assert(receiver.logged('connection_lost').length > 0);
 }
 
-async function againstRabbitMq(t, version) {
-  const rabbit = await rabbitMq(t, version, { heartbeat: IDLE_SECONDS });
-  await playAll(t, quorumQueues(rabbit));
+async function againstRabbitMq(t, name, rabbit) {
+  await playAll(t, name, quorumQueues(rabbit));
   await t.test(`a restart by ${RESTARTS.join(', ')}`, (each) => restarts(each, rabbit));
 }
 
@@ -241,16 +244,28 @@ test('a low limit on descriptors', { concurrency: true }, async (t) => {
 
 test('crashes', { concurrency: true }, async (t) => {
   const group = (name, skip, body) => t.test(name, { skip, concurrency: true }, body);
-  const groups = Object.entries(bundledBrokers).map(([name, kind]) =>
-    group(name, false, (each) => playAll(each, kind)),
+  const skips = { '4.2': withoutRabbitMq };
+  if (long) skips['3.10'] = skipUnless(process.env.TRIPGATE_RABBITMQ_3, 'no RabbitMQ 3.10');
+  const servers = Object.entries(skips).map(([version, skip]) => ({
+    name: `RabbitMQ ${version}`,
+    skip,
+    started: skip || rabbitMq(t, version, { heartbeat: IDLE_SECONDS }),
+  }));
+  // The long form's load would starve a server that is starting.
+  if (long) await Promise.allSettled(servers.map(({ started }) => started));
+
+  const groups = servers.map(({ name, skip, started }) =>
+    group(name, skip, async (each) => againstRabbitMq(each, name, await started)),
   );
-  groups.push(group('RabbitMQ 4.2', withoutRabbitMq, (each) => againstRabbitMq(each, '4.2')));
-  if (long) {
-    const skip = skipUnless(process.env.TRIPGATE_RABBITMQ_3, 'no RabbitMQ 3.10');
-    groups.push(group('RabbitMQ 3.10', skip, (each) => againstRabbitMq(each, '3.10')));
-    for (const [name, kind] of Object.entries(bundledBrokers)) {
-      groups.push(onBackends(t, `soak: ${name}`, false, (each, io) => soak(each, io, kind)));
-    }
+  for (const [name, kind] of Object.entries(bundledBrokers)) {
+    groups.push(group(name, false, (each) => playAll(each, name, kind)));
+    const soakOn = (each, io) => soak(each, io, kind, (result) => figures.noteSoak(name, io, result));
+    if (long) groups.push(onBackends(t, `soak: ${name}`, false, soakOn));
   }
   await Promise.all(groups);
+  if (long) {
+    const messages = (count) => `${count.toLocaleString('en-US')} messages`;
+    console.log(figures.killTable(`${KILLS} kills in ${messages(messagesFor(KILLS))}`));
+    console.log(figures.soakTable(`Soak of ${messages(SOAK_MESSAGES)}`));
+  }
 });

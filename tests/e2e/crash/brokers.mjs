@@ -1,7 +1,8 @@
 // The brokers that the crash tests run against, behind one interface. fill(t, count) makes a queue
 // of messages 0 to count - 1, and returns:
 // - `port`, and `flags(port)`, which lead a receiver to that queue through another port;
-// - `settled()`, which waits until the queue is empty, fails on a dead letter, and returns a remark.
+// - `settled()`, which waits until the queue is empty, fails on a dead letter, and returns the
+//   highest delivery count if the broker tells it.
 // With `patient`, the bundled broker does not hang up on a silent client.
 import assert from 'node:assert/strict';
 
@@ -34,7 +35,7 @@ function bundled(entity, mode, traits) {
         async settled() {
           const result = await broker.result();
           assert(result.balanced && result.completed === count, JSON.stringify(result));
-          return `, highest delivery count ${result.max_delivery_count}`;
+          return result.max_delivery_count;
         },
       };
     },
@@ -65,7 +66,6 @@ export const quorumQueues = (rabbit) => ({
       async settled() {
         await rabbit.untilHolding(source, 0);
         assert(await rabbit.isEmpty(dead), 'a message was dead-lettered');
-        return '';
       },
     };
   },

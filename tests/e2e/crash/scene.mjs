@@ -8,6 +8,7 @@ import { SESSIONS, words } from './brokers.mjs';
 
 /** New messages for each fault: more than a receiver holds, so that every fault meets a busy one. */
 const ROUND = 100;
+export const messagesFor = (faults) => (faults + 1) * ROUND;
 const TUNING = `--concurrency 8 --cores 2 --prefetch 32 --retry-delay 50ms --retry-max-delay 500ms
   --breaker-break 200ms --handler-timeout 10m`;
 
@@ -87,7 +88,7 @@ class Scene {
   async balance() {
     this.#allow(Infinity);
     await this.#until(() => this.#handled.size === this.count);
-    const remark = await this.queue.settled().catch((error) => {
+    const highestDeliveryCount = await this.queue.settled().catch((error) => {
       throw new Error(error.message + this.receiver.tail);
     });
     for (const receiver of this.#receivers) {
@@ -95,13 +96,15 @@ class Scene {
       else assert.equal(await receiver.stop(), 0, receiver.tail);
     }
     assert.deepEqual(this.#overtakers, [], 'these overtook a message of their session');
-    this.t.diagnostic(`${this.count} messages, ${this.#successes - this.count} duplicates${remark}`);
+    const result = { messages: this.count, duplicates: this.#successes - this.count, highestDeliveryCount };
+    this.t.diagnostic(JSON.stringify(result));
+    return result;
   }
 }
 
 /** With enough messages for that many calls of strike(). Receivers reach the broker by `relay`. */
 export async function scene(t, kind, io, { faults, patient }) {
-  const count = (faults + 1) * ROUND;
+  const count = messagesFor(faults);
   const queue = await kind.fill(t, count, patient);
   const self = new Scene({ t, kind, io, count, queue, relay: await tcpRelay(t, queue.port) });
   self.service = await httpService(t, (call) => self.respond(call));

@@ -1,7 +1,7 @@
 // A private RabbitMQ, and rhea to fill and empty its queues.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import net from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -14,6 +14,7 @@ import { start } from './process.mjs';
 import { skipUnless, tempDir, waitFor } from './support.mjs';
 
 const HOST = '127.0.0.1';
+const START_SILENCE_MAX_MS = 90_000;
 const VERSIONS = {
   '4.2': {
     prefix: process.env.TRIPGATE_RABBITMQ,
@@ -42,6 +43,14 @@ async function isListening(port) {
   const connected = await once(socket, 'connect').then(() => true, () => false);
   socket.destroy();
   return connected;
+}
+
+/** A loaded machine can stretch a start to minutes, so only a long silence counts as a failure. */
+async function untilStarted(server) {
+  while (!server.stdout.includes('Server startup complete')) {
+    const { length } = server.stdout;
+    await server.until(() => server.stdout.length > length, 'start-up', START_SILENCE_MAX_MS);
+  }
 }
 
 /** Returns a function that starts the server, each time on the same data and ports. */
@@ -73,16 +82,21 @@ async function install(t, { prefix, plugins }, settings) {
   start(t, join(prefix, 'bin/epmd'), [], { env });
   await waitFor(() => isListening(env.ERL_EPMD_PORT), 'epmd, which the server must register with');
   const script = join(prefix, 'lib/rabbitmq/sbin/rabbitmq-server');
+  let hasRun = false;
   return async () => {
-    // A start takes seconds, but on a loaded machine one has been seen never to end.
+    // 3.10 can stop for good while it loads its feature flags.
     for (let tries = 1; ; tries++) {
       const server = start(t, script, [], { env, cwd: home });
       try {
-        await server.until(() => server.stdout.includes('Server startup complete'), 'start-up', 60_000);
+        await untilStarted(server);
+        hasRun = true;
         return server;
       } catch (error) {
         if (tries === 3) throw error;
+        t.diagnostic(`RabbitMQ is started again: ${error.message.split('\n')[0]}`);
         await server.stop('SIGKILL');
+        // A first start that was cut short may have left half a database.
+        if (!hasRun) rmSync(env.RABBITMQ_MNESIA_BASE, { recursive: true, force: true });
       }
     }
   };
