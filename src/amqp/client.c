@@ -1,5 +1,7 @@
 #include "amqp/client.h"
 
+#include "base/units.h"
+
 #include <stdlib.h>
 
 /* A broker that accepts connections only to drop them is not dialled ever faster. */
@@ -27,11 +29,6 @@ struct tg_amqp_client {
     bool closing;
     void (*closed)(void *context);
 };
-
-static double seconds_of(uint64_t span_ns)
-{
-    return (double)span_ns / (double)TG_SECOND;
-}
 
 static void advance_later(tg_amqp_client *client)
 {
@@ -63,12 +60,12 @@ static void rest(tg_amqp_client *client, const tg_error *error)
     tg_timer_after(config->sched, &client->redial, wait_ns);
     if (was_open)
         tg_log_write(config->log, TG_LOG_WARNING, "connection_lost",
-                     "Lost the connection to %s: %s. Reconnecting in %.1f s", config->peer,
-                     error->text, seconds_of(wait_ns));
+                     "Lost the connection to %s: %s. Reconnecting in %s", config->peer, error->text,
+                     tg_wait_text(wait_ns).text);
     else
         tg_log_write(config->log, TG_LOG_WARNING, "connect_failed",
-                     "Cannot connect to %s: %s. Trying again in %.1f s", config->peer, error->text,
-                     seconds_of(wait_ns));
+                     "Cannot connect to %s: %s. Trying again in %s", config->peer, error->text,
+                     tg_wait_text(wait_ns).text);
     if (config->changed)
         config->changed(config->context, error);
 }
@@ -153,9 +150,9 @@ static void on_try_timeout(tg_timer *timer)
 {
     tg_amqp_client *client = TG_CONTAINER_OF(timer, tg_amqp_client, try_timeout);
     tg_error error;
-    tg_fail(&error, TG_ERROR_TIMEOUT, "%s within %g s",
+    tg_fail(&error, TG_ERROR_TIMEOUT, "%s within %s",
             client->conn ? "the AMQP handshake did not finish" : "no connection was made",
-            seconds_of(client->config.timeout_ns));
+            tg_duration_text(client->config.timeout_ns).text);
     give_up(client, &error);
 }
 

@@ -38,6 +38,7 @@ typedef struct tg_amqp_waiter {
     tg_list node;
 } tg_amqp_waiter;
 
+/* A waiter that is already waiting keeps its place. */
 void tg_amqp_client_await(tg_amqp_client *client, tg_amqp_waiter *waiter);
 
 static inline void tg_amqp_waiter_cancel(tg_amqp_waiter *waiter)

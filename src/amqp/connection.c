@@ -1,5 +1,6 @@
 /* A connection's life: open, heartbeats, output at the end of the turn, and the ways it ends. */
 #include "amqp/engine.h"
+#include "base/units.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,6 +10,10 @@
 #define CLOSE_WAIT_NS (2 * TG_SECOND)
 #define TRIM_AFTER_NS TG_SECOND
 #define SHORTEST_HEARTBEAT_NS (10 * TG_MILLISECOND)
+
+enum {
+    OPEN_PROPERTIES = 9 /* its position among the fields */
+};
 
 void tg_conn_send(tg_amqp_conn *conn, uint16_t channel)
 {
@@ -139,7 +144,7 @@ void tg_conn_on_close(tg_amqp_conn *conn, const tg_amqp_fault *fault)
 
 void tg_conn_note_peer(tg_amqp_conn *conn, tg_fields open)
 {
-    const tg_value properties = tg_value_decode(tg_fields_encoded_after(&open, 9));
+    const tg_value properties = tg_value_decode(tg_fields_encoded_after(&open, OPEN_PROPERTIES));
     (void)tg_value_text(tg_value_find(properties, "product"), conn->peer_product,
                         sizeof conn->peer_product);
 }
@@ -218,8 +223,8 @@ static void on_silence_check(tg_timer *timer)
         tg_timer_after(conn->sched, timer, grace_ns);
     } else {
         tg_error error;
-        tg_fail(&error, TG_ERROR_TIMEOUT, "the peer has been silent for %.1f s",
-                (double)silent_ns / (double)TG_SECOND);
+        tg_fail(&error, TG_ERROR_TIMEOUT, "the peer has been silent for %s",
+                tg_wait_text(silent_ns).text);
         send_close(conn, &(tg_amqp_fault){.condition = TG_LITERAL(TG_LIMIT_EXCEEDED),
                                           .description = TG_LITERAL("idle timeout expired")});
         tg_conn_end(conn, &error);

@@ -41,9 +41,6 @@ static int put_unsigned(pn_data_t *data, uint8_t code, uint64_t number)
     return pn_data_put_ulong(data, number);
 }
 
-/* A tree costs over a thousand instructions a value, so the types that fill a NimBus response,
- * which is built for every event, are written directly. */
-
 /* The code, then the low `width` bytes of the number. */
 static void put_number(tg_buf *out, uint8_t code, uint64_t number, size_t width)
 {
@@ -109,6 +106,8 @@ static uint8_t decimal_code(size_t size)
     return size == 4 ? TG_CODE_DECIMAL32 : size == 8 ? TG_CODE_DECIMAL64 : TG_CODE_DECIMAL128;
 }
 
+/* A tree costs over a thousand instructions a value, so the types that fill a NimBus response,
+ * which is built for every event, are written directly. */
 void tg_amqp_put_value(tg_buf *out, tg_value value)
 {
     switch (value.type) {

@@ -1,4 +1,5 @@
-/* The inside of connections, sessions and links, for the files that implement them.
+/* The inside of connections, sessions and links, for the files that implement them. Owner core
+ * only.
  *
  * An event may close its link or connection while a frame is still being handled. So calls from
  * outside only mark and unlink: links are freed by tg_link_reap(), between frames, and sessions

@@ -60,7 +60,7 @@ tg_amqp_fault tg_fault_fit(const tg_amqp_fault *fault, size_t frame_size)
 static tg_bytes read_text(tg_fields *fields)
 {
     const tg_value value = tg_value_decode(tg_fields_encoded(fields));
-    if (value.type == TG_TYPE_STRING || value.type == TG_TYPE_SYMBOL)
+    if (tg_value_is_text(value))
         return value.bytes;
     if (value.type != TG_TYPE_NULL)
         tg_fields_spoil(fields);

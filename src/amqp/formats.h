@@ -1,4 +1,5 @@
-/* The format codes of AMQP 1.0 (part 1, section 1.6) and what each says about its value. */
+/* The format codes of AMQP 1.0 (part 1, section 1.6) and what each says about its value. Any
+ * thread. */
 #ifndef TG_AMQP_FORMATS_H
 #define TG_AMQP_FORMATS_H
 

@@ -1,5 +1,5 @@
 /* The layout of a frame, and writing one: byte by byte on the per-message path, else with Proton's
- * codec. */
+ * codec. Any thread. */
 #ifndef TG_AMQP_FRAME_H
 #define TG_AMQP_FRAME_H
 

@@ -6,6 +6,7 @@ enum {
      * payload goes straight to the delivery that it belongs to. */
     TRANSFER_HEAD_SIZE = 256,
     STREAMED_FRAME_MIN = 4096,
+    DETACH_ERROR = 2, /* its position among the fields; in an end or a close it comes first */
 };
 
 /* Proton's decoder recurses without a limit, so it sees only what our cursor has checked. */
@@ -25,7 +26,7 @@ static void on_ending(tg_amqp_conn *conn, tg_session *session, tg_fields fields)
 {
     const bool detach = fields.descriptor == TG_DESCRIPTOR_DETACH;
     tg_amqp_fault fault;
-    if (!tg_fault_read(tg_fields_encoded_after(&fields, detach ? 2 : 0), &fault))
+    if (!tg_fault_read(tg_fields_encoded_after(&fields, detach ? DETACH_ERROR : 0), &fault))
         tg_conn_fail(conn, TG_DECODE_ERROR, "a malformed error");
     else if (detach)
         tg_link_on_detach(session, &fault);

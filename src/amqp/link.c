@@ -1,5 +1,6 @@
 /* A link's life: attach, grant or refusal, and detach (section 2.6). */
 #include "amqp/engine.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -273,9 +274,9 @@ static void on_timeout(tg_timer *timer)
 {
     tg_amqp_link *link = TG_CONTAINER_OF(timer, tg_amqp_link, timeout);
     tg_error error;
-    tg_fail(&error, TG_ERROR_TIMEOUT, "the peer did not %s the link within %g s",
+    tg_fail(&error, TG_ERROR_TIMEOUT, "the peer did not %s the link within %s",
             link->state == TG_LINK_DETACHING ? "detach" : "attach",
-            (double)link->timeout_ns / (double)TG_SECOND);
+            tg_duration_text(link->timeout_ns).text);
     if (link->state == TG_LINK_HELD) {
         kill_and_tidy(link, &error);
         return;

@@ -37,7 +37,7 @@ static void find_sections(rewriter *copy)
 static void put_section(tg_buf *out, tg_section section, tg_value value)
 {
     const uint8_t descriptor[] = {TG_CODE_DESCRIBED, TG_CODE_SMALL_ULONG,
-                                  (uint8_t)(TG_FIRST_SECTION_DESCRIPTOR + section)};
+                                  (uint8_t)tg_section_descriptor(section)};
     tg_buf_append(out, (tg_bytes){(const char *)descriptor, sizeof descriptor});
     tg_amqp_put_value(out, value);
 }

@@ -24,6 +24,11 @@ enum {
     TG_PROPERTIES_FIELDS = TG_FIELD_COUNT - TG_HEADER_FIELDS,
 };
 
+static inline uint64_t tg_section_descriptor(tg_section section)
+{
+    return TG_FIRST_SECTION_DESCRIPTOR + (uint64_t)section;
+}
+
 /* As the standard spells it, such as "application-properties". */
 const char *tg_section_name(tg_section section);
 

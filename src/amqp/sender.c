@@ -1,5 +1,7 @@
 #include "amqp/sender.h"
 
+#include "base/units.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -154,8 +156,8 @@ static void expire(tg_amqp_sender *sender, tg_amqp_send *send)
     if (sender->link)
         why = send->on_its_way ? "the broker has not answered" : "the broker grants no credit";
     tg_error error;
-    tg_fail(&error, TG_ERROR_TIMEOUT, "a message for %s was not accepted within %g s: %s",
-            sender->address, (double)sender->timeout_ns / (double)TG_SECOND, why);
+    tg_fail(&error, TG_ERROR_TIMEOUT, "a message for %s was not accepted within %s: %s",
+            sender->address, tg_duration_text(sender->timeout_ns).text, why);
     if (!send->on_its_way) {
         finish(send, &error);
         return;

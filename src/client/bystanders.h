@@ -1,6 +1,6 @@
 /* The dead letters that a sweep receives only to get past them. Service Bus offers a released
  * message again at once, and counts a lock that runs out. So these stay locked, under renewal,
- * until the sweep is over; 20 bytes are kept of each. */
+ * until the sweep is over; 20 bytes are kept of each. The client's thread only. */
 #ifndef TG_CLIENT_BYSTANDERS_H
 #define TG_CLIENT_BYSTANDERS_H
 

@@ -58,8 +58,13 @@ static void await_answer(tg_client_link *link)
 
 static bool attach_once(tg_client_link *link, const char *address, bool receiver)
 {
-    static const tg_amqp_link_events events = {on_attached, on_message, on_flow,
-                                               on_outcome,  on_closed,  NULL};
+    static const tg_amqp_link_events events = {
+        .attached = on_attached,
+        .message = on_message,
+        .flow = on_flow,
+        .outcome = on_outcome,
+        .closed = on_closed,
+    };
     tg_client *client = link->client;
     link->error.code = 0;
     tg_amqp_conn *conn = tg_client_authorize(client, address, &link->error);

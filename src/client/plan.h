@@ -1,5 +1,6 @@
 /* The dead letters that a sweep has selected by peeking, before it locks any. Whatever arrives
- * later is not among them, so a sweep ends however many of its messages come back. */
+ * later is not among them, so a sweep ends however many of its messages come back. The client's
+ * thread only. */
 #ifndef TG_CLIENT_PLAN_H
 #define TG_CLIENT_PLAN_H
 

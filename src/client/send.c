@@ -74,7 +74,7 @@ static void encode(tg_client *client, const tg_outgoing *message, tg_buf *out)
                           text_value(TG_TYPE_STRING, message->properties[count].value)};
     if (message->delay_ns > 0)
         entries[count++] =
-            (tg_map_edit){TG_MESSAGE_ANNOTATIONS, "x-opt-scheduled-enqueue-time",
+            (tg_map_edit){TG_MESSAGE_ANNOTATIONS, TG_SB_DUE_ANNOTATION,
                           tg_timestamp_value(tg_sched_unix_ms(client->sched) +
                                              (int64_t)(message->delay_ns / TG_MILLISECOND))};
     const tg_rewrite rewrite = {fields, TG_COUNT_OF(fields), entries, count,

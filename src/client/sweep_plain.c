@@ -12,7 +12,6 @@
 #include <stdlib.h>
 
 #define MARK_PROPERTY "tripgate-replay"
-#define SOURCE_PROPERTY "tripgate-source"
 
 typedef struct slot {
     struct sweeper *sweeper;
@@ -44,7 +43,7 @@ static void build_copy(const sweeper *self, const tg_message *message, tg_buf *o
         {TG_APPLICATION_PROPERTIES, MARK_PROPERTY, tg_string_value(tg_bytes_of(self->mark))},
         {TG_APPLICATION_PROPERTIES, .key = TG_SB_REASON_PROPERTY},
         {TG_APPLICATION_PROPERTIES, .key = TG_SB_DESCRIPTION_PROPERTY},
-        {TG_APPLICATION_PROPERTIES, .key = SOURCE_PROPERTY},
+        {TG_APPLICATION_PROPERTIES, .key = TG_SB_SOURCE_PROPERTY},
         {TG_MESSAGE_ANNOTATIONS, .key = "x-opt-deaths"},
         {TG_MESSAGE_ANNOTATIONS, .key = "x-delivery-count"},
     };
@@ -63,7 +62,7 @@ static tg_bytes last_segment(tg_bytes address)
 static bool check_origin(sweeper *self, const tg_message *message)
 {
     const char *origin = self->job->origin;
-    tg_bytes from = tg_message_property(message, SOURCE_PROPERTY).bytes;
+    tg_bytes from = tg_message_property(message, TG_SB_SOURCE_PROPERTY).bytes;
     if (!from.data)
         from = tg_message_annotation(message, "x-last-death-queue").bytes;
     return !origin || !from.data ||

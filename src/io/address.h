@@ -1,4 +1,4 @@
-/* Socket addresses and their names. Internal to io/. Any thread. */
+/* Socket addresses and their names. Any thread. */
 #ifndef TG_IO_ADDRESS_H
 #define TG_IO_ADDRESS_H
 

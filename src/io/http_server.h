@@ -1,4 +1,5 @@
-/* A small HTTP server on a thread of its own, for requests without a body. */
+/* A small HTTP server on a thread of its own, for requests without a body. One thread makes and
+ * frees it. */
 #ifndef TG_IO_HTTP_SERVER_H
 #define TG_IO_HTTP_SERVER_H
 
@@ -18,7 +19,7 @@ typedef struct tg_http_answer {
 typedef void (*tg_http_serve_fn)(void *context, const char *method, const char *path,
                                  tg_http_answer *answer);
 
-/* Takes over a listening socket, also when it fails. */
+/* Takes over a listening socket, also when it fails and returns NULL. */
 TG_MUST_USE tg_http_server *tg_http_server_new(int fd, tg_http_serve_fn serve, void *context,
                                                tg_error *error);
 

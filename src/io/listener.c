@@ -1,7 +1,8 @@
+#include "io/listener.h"
+
 #include "base/url.h"
 #include "io/address.h"
 #include "io/port.h"
-#include "io/stream.h"
 
 #include <errno.h>
 #include <poll.h>

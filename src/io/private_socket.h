@@ -1,4 +1,5 @@
-/* A Unix socket that only its owner can reach, and that only one process has at a time. */
+/* A Unix socket that only its owner can reach, and that only one process has at a time. One thread
+ * at a time. */
 #ifndef TG_IO_PRIVATE_SOCKET_H
 #define TG_IO_PRIVATE_SOCKET_H
 
@@ -16,6 +17,7 @@ typedef struct tg_private_socket {
 TG_MUST_USE int tg_private_socket_listen(tg_private_socket *self, const char *path,
                                          tg_error *error);
 
+/* Removes the file and gives up the lock. It may be repeated. */
 void tg_private_socket_remove(tg_private_socket *self);
 
 #endif

@@ -1,4 +1,4 @@
-/* What the TLS settings share with the connections made from them. Internal to io/. */
+/* What the TLS settings share with the connections made from them. Internal to io/. Any thread. */
 #ifndef TG_IO_TLS_INTERNAL_H
 #define TG_IO_TLS_INTERNAL_H
 
@@ -11,7 +11,7 @@ struct tg_tls {
     BIO_METHOD *transport;
 };
 
-/* Connects OpenSSL to a layer's input and output. */
+/* Connects OpenSSL to a layer's input and output. For BIO_meth_free(). */
 BIO_METHOD *tg_tls_transport_new(void);
 
 /* The text of this thread's oldest OpenSSL error. Empties the queue. */

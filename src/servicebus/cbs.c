@@ -62,8 +62,8 @@ static void offer(struct claim *claim, const char *type, const tg_sb_token *toke
     claim->offered_serial = token->serial;
     claim->sections.len = 0;
     tg_amqp_fill(&claim->sections, "DL{SSSSSS}DLS",
-                 tg_sb_descriptor(TG_SECTION_APPLICATION_PROPERTIES), "operation", "put-token",
-                 "name", claim->audience, "type", type, tg_sb_descriptor(TG_SECTION_VALUE),
+                 tg_section_descriptor(TG_SECTION_APPLICATION_PROPERTIES), "operation", "put-token",
+                 "name", claim->audience, "type", type, tg_section_descriptor(TG_SECTION_VALUE),
                  token->text);
     claim->request =
         tg_sb_node_ask(claim->cbs->node, tg_buf_bytes(&claim->sections), on_reply, claim);

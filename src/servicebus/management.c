@@ -196,7 +196,7 @@ static void enter_map_section(pn_data_t *data, tg_section section)
 {
     pn_data_put_described(data);
     pn_data_enter(data);
-    pn_data_put_ulong(data, tg_sb_descriptor(section));
+    pn_data_put_ulong(data, tg_section_descriptor(section));
     pn_data_put_map(data);
     pn_data_enter(data);
 }

@@ -31,7 +31,6 @@ struct tg_sb_node {
     char *address;
     size_t reply_limit;
     tg_amqp_waiter waiter;
-    bool waiting;
     tg_amqp_link *sender, *receiver; /* both or neither */
     bool listening;                  /* replies have a way back */
     tg_timer credit_sent;
@@ -112,7 +111,7 @@ static void send_request(tg_sb_node *node, tg_sb_request *request)
     char id[ID_SIZE];
     (void)snprintf(id, sizeof id, "%" PRIuPTR, request->id);
     node->scratch.len = 0;
-    tg_amqp_fill(&node->scratch, "DL[SnnnS]", tg_sb_descriptor(TG_SECTION_PROPERTIES), id,
+    tg_amqp_fill(&node->scratch, "DL[SnnnS]", tg_section_descriptor(TG_SECTION_PROPERTIES), id,
                  node->reply_to);
     const tg_bytes parts[] = {tg_buf_bytes(&node->scratch), request->sections};
     tg_amqp_link_send(node->sender, (tg_bytes){0}, parts, TG_COUNT_OF(parts), (void *)request->id);
@@ -122,10 +121,8 @@ static void send_request(tg_sb_node *node, tg_sb_request *request)
 static void pump(tg_task *task)
 {
     tg_sb_node *node = TG_CONTAINER_OF(task, tg_sb_node, pump);
-    if (!node->sender && !node->waiting && !tg_list_empty(&node->unsent)) {
-        node->waiting = true;
+    if (!node->sender && !tg_list_empty(&node->unsent))
         tg_amqp_client_await(node->client, &node->waiter);
-    }
     while (node->listening && !tg_list_empty(&node->unsent) && tg_amqp_link_can_send(node->sender))
         send_request(node, TG_CONTAINER_OF(tg_list_pop(&node->unsent), tg_sb_request, place));
 }
@@ -248,6 +245,7 @@ static void on_outcome(void *context, void *token, uint32_t id, const tg_amqp_ou
         error = tg_amqp_fault_error(&outcome->fault);
     else
         tg_fail(&error, TG_ERROR_BROKER, "%s did not take a request", node->address);
+    tg_amqp_client_note_refusal(node->client, &error);
     finish(request, &(tg_sb_reply){.error = &error});
 }
 
@@ -313,7 +311,6 @@ static void open_links(tg_sb_node *node, tg_amqp_conn *conn)
 static void on_ready(tg_amqp_waiter *waiter, tg_amqp_conn *conn, const tg_error *error)
 {
     tg_sb_node *node = TG_CONTAINER_OF(waiter, tg_sb_node, waiter);
-    node->waiting = false;
     if (!conn)
         fail_all(node, error);
     else if (!tg_list_empty(&node->unsent))

@@ -35,9 +35,4 @@ tg_sb_request *tg_sb_node_ask(tg_sb_node *node, tg_bytes sections,
 /* Ends the handle with no callback. NULL is allowed. */
 void tg_sb_request_cancel(tg_sb_request *request);
 
-static inline uint64_t tg_sb_descriptor(tg_section section)
-{
-    return TG_FIRST_SECTION_DESCRIPTOR + (uint64_t)section;
-}
-
 #endif

@@ -1,6 +1,5 @@
 #include "servicebus/retry_copy.h"
 
-#include "amqp/rewrite.h"
 #include "servicebus/wire.h"
 
 #include <ctype.h>
@@ -21,7 +20,6 @@
 
 enum {
     ID_SIZE = 64,
-    ID_DIGEST_BYTES = 12,
     ENTITY_LENGTH_MAX = 400, /* over the longest topic, subscription and dead-letter suffix */
 };
 
@@ -122,9 +120,9 @@ static void derive_id(const tg_message *message, const tg_sb_stamps *stamps, con
     SHA256((const unsigned char *)identity.data, identity.len, digest);
     tg_buf_fini(&identity);
 
-    size_t len = (size_t)snprintf(id, ID_SIZE, "%s%" PRId64 "-", prefix, stamps->sequence_number);
-    for (size_t i = 0; i < ID_DIGEST_BYTES; i++)
-        len += (size_t)snprintf(id + len, ID_SIZE - len, "%02x", digest[i]);
+    (void)snprintf(id, ID_SIZE, "%s%" PRId64 "-%08" PRIx32 "%08" PRIx32 "%08" PRIx32, prefix,
+                   stamps->sequence_number, tg_amqp_load32(digest), tg_amqp_load32(digest + 4),
+                   tg_amqp_load32(digest + 8));
 }
 
 /* The broker counts a ttl from when the copy is due, but an absolute expiry may pass before that.
@@ -167,7 +165,7 @@ void tg_sb_copy(const tg_message *message, const char *entity, const tg_sb_histo
         {TG_FIELD_ABSOLUTE_EXPIRY_TIME, expiry},
     };
     tg_map_edit entries[] = {
-        [TG_SB_HISTORY_EDITS] = {TG_MESSAGE_ANNOTATIONS, "x-opt-scheduled-enqueue-time",
+        [TG_SB_HISTORY_EDITS] = {TG_MESSAGE_ANNOTATIONS, TG_SB_DUE_ANNOTATION,
                                  due_ms ? tg_timestamp_value(due_ms) : none},
         {TG_MESSAGE_ANNOTATIONS, "x-opt-sequence-number", none},
         {TG_MESSAGE_ANNOTATIONS, "x-opt-enqueue-sequence-number", none},

@@ -1,5 +1,6 @@
 #include "servicebus/wire.h"
 
+#include "amqp/frame.h"
 #include "base/utf8.h"
 
 #include <endian.h>
@@ -27,8 +28,6 @@ void tg_sb_receiver_attach(tg_amqp_attach *attach, tg_buf *scratch, const char *
                            bool sessions, tg_bytes session_id, uint64_t wait_ns)
 {
     *attach = (tg_amqp_attach){.receiver = true,
-                               .has_source = true,
-                               .has_target = true,
                                .source = tg_bytes_of(address),
                                .target = TG_LITERAL("tripgate"),
                                .settle_second = true};
@@ -39,10 +38,7 @@ void tg_sb_receiver_attach(tg_amqp_attach *attach, tg_buf *scratch, const char *
     pn_data_put_map(filter);
     pn_data_enter(filter);
     pn_data_put_symbol(filter, tg_pn_bytes(TG_LITERAL(SESSION_FILTER)));
-    if (session_id.data)
-        pn_data_put_string(filter, tg_pn_bytes(session_id));
-    else
-        pn_data_put_null(filter);
+    tg_data_put_string(filter, session_id);
     tg_amqp_encode(scratch, filter);
     pn_data_free(filter);
 

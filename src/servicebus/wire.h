@@ -9,6 +9,11 @@
 /* The application properties that a dead letter gains. */
 #define TG_SB_REASON_PROPERTY "DeadLetterReason"
 #define TG_SB_DESCRIPTION_PROPERTY "DeadLetterErrorDescription"
+/* In a dead-letter queue that is not Service Bus's own: the source that it came from. */
+#define TG_SB_SOURCE_PROPERTY "tripgate-source"
+
+/* The message annotation that schedules a message. */
+#define TG_SB_DUE_ANNOTATION "x-opt-scheduled-enqueue-time"
 
 /* What an address names. Case is ignored. */
 bool tg_sb_is_subscription(const char *address);

@@ -1,5 +1,7 @@
 #include "port.h"
 
+#include "io/listener.h"
+
 #include <stdlib.h>
 #include <sys/socket.h>
 

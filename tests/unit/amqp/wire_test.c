@@ -3,7 +3,6 @@
 #include "endpoint.h"
 
 #include <endian.h>
-#include <stdlib.h>
 
 /* Performatives by their descriptors, as pn_data_fill() wants them. */
 #define OPEN UINT64_C(0x10)
@@ -358,7 +357,8 @@ Test(wire, a_link_may_end_in_the_middle_of_an_oversized_frame)
     ours.keep_limit = 5;
     probe *link = attach(true);
     link->on_message = close_connection;
-    char *large = tg_format("%8000s", "");
+    static char large[8000];
+    memset(large, 'x', sizeof large - 1);
     add_transfer(HANDLE, 0, false, large);
     script.len -= 100;
     play();
@@ -366,7 +366,6 @@ Test(wire, a_link_may_end_in_the_middle_of_an_oversized_frame)
     tg_buf_append(&script, (tg_bytes){large, 100});
     play();
     cr_assert_eq(link->message_count, 1);
-    free(large);
 }
 
 Test(wire, a_run_of_transfers_is_read_rightly_wherever_one_differs)

@@ -170,6 +170,7 @@ Test(management, retries_only_what_may_pass)
     };
     for (size_t i = 0; i < TG_COUNT_OF(cases); i++) {
         const size_t before = peer.request_count;
+        const uint64_t throttles_before = tg_amqp_client_throttles(peer.client);
         peer.status = cases[i].status;
         peer.condition = cases[i].condition;
         peer.reject_with = cases[i].reject_with;
@@ -179,6 +180,8 @@ Test(management, retries_only_what_may_pass)
         cr_assert_eq(seen.calls, 1, "case %zu", i);
         cr_expect_eq(seen.error.code, cases[i].code, "case %zu: %s", i, seen.error.text);
         cr_expect_eq(peer.request_count - before, cases[i].tries, "case %zu", i);
+        cr_expect_eq(tg_amqp_client_throttles(peer.client) - throttles_before,
+                     cases[i].code == TG_ERROR_THROTTLED ? cases[i].tries : 0, "case %zu", i);
     }
 }
 
