@@ -117,6 +117,13 @@ static tg_bytes id_of_copy(tg_message message, const char *entity, const tg_sb_h
     return tg_message_field(&copy, TG_FIELD_MESSAGE_ID).bytes;
 }
 
+/* Or duplicate detection would miss the repeat of a copy that an earlier release had sent. */
+Test(retry_copy, derives_the_same_id_in_every_release)
+{
+    cr_expect(tg_bytes_is(id_of_copy(original(), "/Q", &second),
+                          "tripgate-retry-7-cdee3e0adf89cb1837230611"));
+}
+
 Test(retry_copy, repeats_an_id_only_for_the_same_message)
 {
     const tg_message message = original();
