@@ -39,6 +39,13 @@ static inline tg_amqp_state tg_state_for(const tg_delivery *delivery, tg_fate fa
     return rejects ? TG_AMQP_REJECTED : TG_AMQP_ACCEPTED;
 }
 
+/* Service Bus: the same for every delivery of a message, but not for its copies. */
+static inline uint64_t tg_stored_message_key(const tg_delivery *delivery)
+{
+    tg_random mixer = {delivery->lane->source->address_hash + (uint64_t)delivery->sequence_number};
+    return tg_random_next(&mixer);
+}
+
 /* release_watch.c: notices if a hand-back raises the delivery count after all. */
 uint32_t tg_release_watch_count(const tg_delivery *delivery);
 void tg_release_watch_note(const tg_delivery *delivery);

@@ -76,6 +76,19 @@ static bool link_granted(tg_lane *lane, const tg_amqp_attach *reply, tg_error *e
     return true;
 }
 
+static void recall_history(tg_delivery *delivery)
+{
+    const tg_processor *processor = delivery->processor;
+    tg_shed_histories *shed = &processor->config.team->shed;
+    tg_sb_history history;
+    if (TG_UNLIKELY(tg_shed_histories_are_awaited(shed, processor->sched->now_ns)) &&
+        tg_shed_histories_take(shed, tg_stored_message_key(delivery), &history))
+        delivery->trouble.was_shed = true;
+    else if (TG_LIKELY(!tg_sb_history_of(&delivery->message, &history)))
+        return;
+    tg_delivery_trouble(delivery)->history = history;
+}
+
 static void arrived(tg_delivery *delivery, const tg_amqp_transfer *transfer)
 {
     const tg_lane *lane = delivery->lane;
@@ -85,9 +98,7 @@ static void arrived(tg_delivery *delivery, const tg_amqp_transfer *transfer)
         delivery->token = (tg_sb_lock_token){0};
     if (!lane->ordered)
         tg_locks_track(lane->source, &delivery->lock, stamps.locked_until_ms, stamps.enqueued_ms);
-    tg_sb_history history;
-    if (TG_UNLIKELY(tg_sb_history_of(&delivery->message, &history)))
-        tg_delivery_trouble(delivery)->history = history;
+    recall_history(delivery);
     tg_release_watch_check(delivery);
 }
 
@@ -159,6 +170,10 @@ static void settle(tg_delivery *delivery, tg_fate fate)
     tg_lane *lane = delivery->lane;
     if (TG_UNLIKELY(fate == TG_FATE_HANDED_BACK)) {
         tg_release_watch_note(delivery);
+        if (delivery->trouble.was_shed)
+            tg_shed_histories_put(&delivery->processor->config.team->shed,
+                                  tg_stored_message_key(delivery), &delivery->trouble.history,
+                                  delivery->processor->sched->now_ns);
         if (lane->ordered) { /* the detach that follows does it */
             tg_delivery_end(delivery, fate);
             return;
@@ -174,7 +189,8 @@ static void settle(tg_delivery *delivery, tg_fate fate)
         tg_delivery_drop_message(delivery);
 
     const tg_amqp_state state = tg_state_for(delivery, fate);
-    if (TG_UNLIKELY(lane->state != TG_LANE_OPEN))
+    /* A link that was replaced may be dead, and the lock would run out while we waited for it. */
+    if (TG_UNLIKELY(lane->state != TG_LANE_OPEN || (lane->replaced && state != TG_AMQP_RELEASED)))
         settle_by_request(delivery);
     else if (TG_UNLIKELY(state == TG_AMQP_REJECTED))
         propose_dead_letter(delivery);

@@ -6,7 +6,7 @@
 #include "base/units.h"
 #include "delivery/core.h"
 
-/* How long a source stays wary after one of its messages did not fit. */
+/* How long a core stays wary after a message did not fit. */
 #define CROWDED_NS TG_MINUTE
 /* A lane that gets nothing for this long keeps its credit, but holds up no other. */
 #define TURN_SILENCE_NS TG_SECOND
@@ -59,13 +59,13 @@ static void wait_for_memory(tg_lane *lane)
         tg_list_append(&lane->processor->lanes_short_of_memory, &lane->memory_node);
 }
 
-/* Every lane may have one credit, though only one message is sure to fit. Those whose messages are
- * known not to fit side by side take turns, or they would be handed back again and again. */
+/* Every lane may have one credit, though only one message is sure to fit. Once one has not, they
+ * all take turns, or the slowest lane's message would be handed back again and again. */
 static bool may_fetch_one(tg_lane *lane)
 {
     tg_budget *budget = &lane->processor->budget;
     const uint64_t now_ns = lane->processor->sched->now_ns;
-    if (lane->credit > 0 || now_ns >= lane->source->crowded_until_ns)
+    if (lane->credit > 0 || now_ns >= budget->crowded_until_ns)
         return true;
     if (budget->turn && !tg_lane_is_past(lane, budget->turn_until_ns)) {
         wait_for_memory(lane);
@@ -123,7 +123,7 @@ void tg_budget_turn_away(tg_lane *lane, uint32_t id, size_t size)
     tg_processor *processor = lane->processor;
     tg_source *source = lane->source;
     source->largest_lately = TG_MAX(source->largest_lately, size);
-    source->crowded_until_ns = processor->sched->now_ns + CROWDED_NS;
+    processor->budget.crowded_until_ns = processor->sched->now_ns + CROWDED_NS;
     tg_counter_add(&processor->stats->received, 1);
     tg_counter_add(&processor->stats->fates[TG_FATE_HANDED_BACK], 1);
     tg_log_write(

@@ -45,8 +45,9 @@ typedef struct tg_budget {
     size_t share;
     size_t planned;   /* what credit may fill; the rest is for a message of unforeseen size */
     size_t overdraft; /* the size of the latest message to cross `planned` */
-    tg_lane *turn;    /* of the crowded sources' lanes, the last to be given credit */
+    tg_lane *turn;    /* while it is crowded, the last lane to be given credit */
     uint64_t turn_until_ns;
+    uint64_t crowded_until_ns; /* a message did not fit */
 } tg_budget;
 
 /* A period in which failing messages may be all that fills the buffer. */
@@ -54,8 +55,7 @@ typedef struct tg_shedding {
     bool watching;
     uint32_t batch; /* how many go back after the next good period */
     uint64_t since_ns;
-    uint64_t received; /* by then */
-    tg_timer timer;    /* on the policy's time */
+    tg_timer timer; /* on the policy's time */
 } tg_shedding;
 
 struct tg_processor {
@@ -232,6 +232,8 @@ void tg_budget_turn_away(tg_lane *lane, uint32_t id, size_t size);
 void tg_shed_init(tg_processor *processor);
 /* After the lanes' reviews, in each turn in which one waits for memory or `watching` is set. */
 void tg_shed_review(tg_processor *processor);
+/* A message has failed, or is held, for the first time: the search has not run out of them. */
+void tg_shed_note_advance(const tg_processor *processor);
 
 /* credit.c */
 

@@ -82,6 +82,8 @@ static uint32_t wanted(const tg_lane *lane)
         return tg_list_empty(&lane->held);
     if (lane->ordered)
         return wanted_by_session(lane);
+    if (lane->replaced) /* or the broker would detach it as idle */
+        return less(1, tg_count_in_window(lane->counts));
     uint32_t total = processor->recovery.look_ahead + 1;
     uint32_t own = total;
     if (processor->gate == TG_GATE_FLOWING) {
@@ -122,7 +124,7 @@ void tg_credit_review(tg_lane *lane)
     const bool gives_way = lane->prefetch.share < former_share && processor->source_count > 1;
     uint32_t credit = 0;
     if (processor->gate != TG_GATE_SHUT && !processor->throttled && !lane->retiring &&
-        !lane->replaced && !lane->source->halted) {
+        !lane->source->halted) {
         credit = wanted(lane);
         if (processor->gate == TG_GATE_FLOWING && !gives_way && !is_worth_a_flow(lane, credit))
             credit = lane->credit;

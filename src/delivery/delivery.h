@@ -51,6 +51,7 @@ typedef struct tg_trouble {
     tg_defect defect;
     const char *flaw; /* static text */
     bool failed_here; /* so handing it back would forget its attempts */
+    bool was_shed;    /* now or on an earlier delivery, so the team minds its history */
     bool suspect;
     bool failed_for_free; /* its last call did, whatever has happened in the pause since */
     bool met_outage;      /* in this try */

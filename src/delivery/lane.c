@@ -295,38 +295,42 @@ static void watch_settlements(tg_lane *lane)
 static void watch_silence(tg_lane *lane)
 {
     const tg_policy *policy = lane->processor->policy;
-    const bool holds = !tg_list_empty(&lane->held);
-    if (!policy->service_bus || policy->link_silence_ns == 0 || lane->credit == 0 ||
-        (holds && (lane->ordered || lane->source->role_counts[TG_ROLE_LEAVING] >= REPLACED_MAX)) ||
+    const bool can_go = lane->ordered ? tg_list_empty(&lane->held)
+                                      : lane->source->role_counts[TG_ROLE_LEAVING] < REPLACED_MAX;
+    if (!policy->service_bus || policy->link_silence_ns == 0 || !lane->was_asked || !can_go ||
+        lane->replaced || lane->retiring ||
         !tg_lane_is_past(lane, lane->heard_ns + policy->link_silence_ns))
         return;
-    if (holds) {
-        lane->replaced = true;
-        tg_source_set_role(lane, TG_ROLE_LEAVING);
-        tg_lane_touch(lane);
-    } else {
+    if (lane->ordered) {
         tg_lane_retire(lane);
+        return;
     }
+    lane->replaced = true;
+    tg_source_set_role(lane, TG_ROLE_LEAVING);
+    tg_lane_touch(lane);
 }
 
-/* Without credit a link has no reason to speak. But one whose failing messages keep the circuit
- * open has credit only for moments, so its breaks count as silence too. */
-static bool is_excused_from_speaking(const tg_lane *lane)
+/* Without credit a link has no reason to speak. But while poison keeps the circuit open it has
+ * credit only for moments, so the breaks between those count as silence too. */
+static void note_hearing(tg_lane *lane)
 {
-    return lane->credit == 0 && (lane->processor->gate == TG_GATE_FLOWING || lane->ordered ||
-                                 tg_list_empty(&lane->held));
+    const uint64_t arrivals = lane->received - lane->received_at_review;
+    const bool awaits_answer =
+        lane->was_asked && !lane->ordered && lane->processor->gate != TG_GATE_FLOWING;
+    if (arrivals > 0)
+        tg_credit_coalesce(lane, arrivals);
+    else if (lane->credit > 0 || awaits_answer)
+        return;
+    lane->heard_ns = lane->processor->sched->now_ns;
+    lane->received_at_review = lane->received;
+    lane->was_asked = false;
 }
 
 static void review_open(tg_lane *lane)
 {
     tg_processor *processor = lane->processor;
     tg_source *source = lane->source;
-    if (lane->received != lane->received_at_review)
-        tg_credit_coalesce(lane, lane->received - lane->received_at_review);
-    if (lane->received != lane->received_at_review || is_excused_from_speaking(lane)) {
-        lane->heard_ns = processor->sched->now_ns;
-        lane->received_at_review = lane->received;
-    }
+    note_hearing(lane);
     if (!lane->proven &&
         (lane->received > 0 || tg_lane_is_past(lane, lane->opened_ns + PROOF_NS))) {
         lane->proven = true;
@@ -351,6 +355,7 @@ static void review_open(tg_lane *lane)
         return;
     }
     tg_credit_review(lane);
+    lane->was_asked |= lane->credit > 0;
     if (releases)
         hand_back(lane);
 

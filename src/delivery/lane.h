@@ -29,12 +29,13 @@ typedef struct tg_lane {
     tg_list source_node, role_node, review_node, memory_node;
     tg_lane_state state;
     tg_role role;
-    bool ordered;  /* a session: one message at a time */
-    bool retiring; /* it hands back what it can, and detaches once the rest has settled */
-    bool replaced; /* another takes its credit, and it retires once it holds nothing */
-    bool stalled;  /* its stage waits for a message that is backing off on another lane */
-    bool sought;   /* others want to look at its session, so it is let go soon after it is idle */
-    bool proven;   /* it has shown that its source works */
+    bool ordered;   /* a session: one message at a time */
+    bool retiring;  /* it hands back what it can, and detaches once the rest has settled */
+    bool replaced;  /* another does its work, and it retires once it holds nothing */
+    bool was_asked; /* it has had credit since `heard_ns` */
+    bool stalled;   /* its stage waits for a message that is backing off on another lane */
+    bool sought;    /* others want to look at its session, so it is let go soon after it is idle */
+    bool proven;    /* it has shown that its source works */
     tg_amqp_waiter waiter;
     tg_amqp_link *link;
     tg_timer timer; /* for the next review that time alone makes necessary */

@@ -10,8 +10,7 @@
 
 static uint64_t fingerprint(const tg_delivery *delivery)
 {
-    tg_random mixer = {delivery->lane->source->address_hash + (uint64_t)delivery->sequence_number};
-    return tg_random_next(&mixer) & ~COUNT_MASK;
+    return tg_stored_message_key(delivery) & ~COUNT_MASK;
 }
 
 static _Atomic uint64_t *entry_for(tg_team *team, uint64_t print)

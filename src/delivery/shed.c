@@ -8,7 +8,7 @@
 #include "delivery/core.h"
 
 enum {
-    SHED_MAX = 1023 /* as far as a probe looks ahead */
+    DELIVERIES_RISKED = 2
 };
 
 /* Time for every held message to have had another try. */
@@ -18,13 +18,20 @@ static uint64_t period_ns(const tg_processor *processor)
                   processor->policy->retry_max_delay_ns);
 }
 
-/* Any other will soon succeed or run out of attempts, which shedding would forget. */
+/* One whose link is gone can only be left to lose its lock, which the broker counts. */
+static bool can_afford_to_go_back(const tg_delivery *delivery)
+{
+    return delivery->lane->state == TG_LANE_OPEN ||
+           tg_release_watch_count(delivery) < DELIVERIES_RISKED;
+}
+
+/* Any other will soon succeed or run out of attempts. */
 static bool is_kept_for_outage(const tg_delivery *delivery)
 {
     const tg_trouble *trouble = &delivery->trouble;
     return trouble->failed_here && trouble->dead_letter_failures == 0 &&
            (trouble->met_outage || delivery->processor->gate == TG_GATE_PROBING) &&
-           delivery->lane->state == TG_LANE_OPEN && !delivery->lane->source->side;
+           can_afford_to_go_back(delivery) && !delivery->lane->source->side;
 }
 
 static void shed(tg_delivery *delivery)
@@ -37,7 +44,9 @@ static void shed(tg_delivery *delivery)
     if (processor->config.stage)
         tg_stage_forget(delivery, TG_FATE_HANDED_BACK);
     delivery->trouble.shed_delivery_count = tg_release_watch_count(delivery);
+    delivery->trouble.was_shed = true;
     tg_delivery_drop_message(delivery);
+    delivery->message = (tg_message){0}; /* observers may still be shown it */
     tg_delivery_move(delivery, TG_PHASE_SHED);
     /* The rest of its session will go back with it. */
     while (lane->ordered && lane->held.prev != &delivery->lane_node)
@@ -47,59 +56,80 @@ static void shed(tg_delivery *delivery)
 
 static bool needs_room(const tg_processor *processor)
 {
-    return !tg_budget_has_room(processor) && processor->counts[TG_PHASE_SHED] < SHED_MAX;
+    return !tg_budget_has_room(processor) && processor->counts[TG_PHASE_SHED] < TG_SHED_MAX;
 }
 
-static void shed_from(tg_processor *processor, tg_phase phase, uint64_t most_failures)
+static void shed_from(tg_processor *processor, tg_phase phase)
 {
     TG_LIST_EACH (node, &processor->by_phase[phase]) {
         tg_delivery *delivery = TG_CONTAINER_OF(node, tg_delivery, phase_node);
-        if (needs_room(processor) && delivery->trouble.history.failures <= most_failures &&
-            is_kept_for_outage(delivery) &&
+        if (needs_room(processor) && is_kept_for_outage(delivery) &&
             processor->broker->hands_back_free(delivery->lane->source))
             shed(delivery);
     }
 }
 
-/* Those with the fewest failures to forget go first, so that the others do run out of attempts. */
-static void make_room(tg_processor *processor)
+/* False if there was nothing to shed. */
+static bool make_room(tg_processor *processor)
 {
-    processor->shedding.batch = 1;
-    for (uint64_t most = 1; most <= UINT32_MAX && needs_room(processor); most *= 2) {
-        shed_from(processor, TG_PHASE_BACKING_OFF, most);
-        shed_from(processor, TG_PHASE_ASIDE, most);
+    const uint32_t before = processor->counts[TG_PHASE_SHED];
+    shed_from(processor, TG_PHASE_BACKING_OFF);
+    shed_from(processor, TG_PHASE_ASIDE);
+    return processor->counts[TG_PHASE_SHED] > before;
+}
+
+static void hand_back(tg_delivery *delivery)
+{
+    if (delivery->lane->ordered)
+        tg_lane_retire(delivery->lane);
+    else
+        delivery->processor->broker->settle(delivery, TG_FATE_HANDED_BACK);
+}
+
+/* All at once, they could fill the buffer again before any poison has left it. */
+static void hand_back_a_batch(tg_processor *processor)
+{
+    uint32_t left = processor->shedding.batch;
+    processor->shedding.batch = TG_MIN(2 * left, TG_SHED_MAX);
+    TG_LIST_EACH (node, &processor->by_phase[TG_PHASE_SHED]) {
+        if (left-- == 0)
+            break;
+        hand_back(TG_CONTAINER_OF(node, tg_delivery, phase_node));
     }
 }
 
-static void hand_back(tg_processor *processor, uint32_t count)
+/* Nothing new is left to try, and one of these may be healthy. */
+static void start_over(tg_processor *processor)
 {
     TG_LIST_EACH (node, &processor->by_phase[TG_PHASE_SHED]) {
-        if (count-- == 0)
-            break;
         tg_delivery *delivery = TG_CONTAINER_OF(node, tg_delivery, phase_node);
-        if (delivery->lane->ordered)
-            tg_lane_retire(delivery->lane);
-        else
-            processor->broker->settle(delivery, TG_FATE_HANDED_BACK);
+        if (can_afford_to_go_back(delivery))
+            hand_back(delivery);
     }
+}
+
+void tg_shed_note_advance(const tg_processor *processor)
+{
+    atomic_store(&processor->config.team->advanced_ns, processor->policy_time->now_ns);
 }
 
 static void end_period(tg_processor *processor)
 {
     tg_shedding *shedding = &processor->shedding;
-    const bool has_room = tg_budget_has_room(processor);
-    const bool succeeded =
-        tg_breaker_succeeded_since(processor->config.team->breaker, shedding->since_ns);
-    const bool found_nothing =
-        has_room && shedding->received == tg_counter_read(&processor->stats->received);
-    if (found_nothing || processor->counts[TG_PHASE_SHED] >= SHED_MAX) {
-        hand_back(processor, SHED_MAX);
-    } else if (succeeded && processor->gate == TG_GATE_FLOWING) {
-        /* All at once, they could fill the buffer again before any poison has left it. */
-        hand_back(processor, shedding->batch);
-        shedding->batch = TG_MIN(2 * shedding->batch, SHED_MAX);
-    } else if (!succeeded && !has_room && processor->counts[TG_PHASE_READY] == 0) {
-        make_room(processor);
+    if (tg_breaker_succeeded_since(processor->config.team->breaker, shedding->since_ns)) {
+        if (processor->gate == TG_GATE_FLOWING)
+            hand_back_a_batch(processor);
+        return;
+    }
+    /* On any core, as there is one probe among them all. */
+    const bool has_advanced =
+        atomic_load(&processor->config.team->advanced_ns) >= shedding->since_ns;
+    const bool has_more_to_try = has_advanced && processor->counts[TG_PHASE_READY] > 0;
+    if (!has_more_to_try && make_room(processor)) {
+        shedding->batch = 1;
+        tg_shed_note_advance(processor);
+    } else if (!has_advanced) {
+        start_over(processor);
     }
 }
 
@@ -107,7 +137,6 @@ static void begin_period(tg_processor *processor)
 {
     tg_shedding *shedding = &processor->shedding;
     shedding->since_ns = processor->policy_time->now_ns;
-    shedding->received = tg_counter_read(&processor->stats->received);
     shedding->watching = true;
     tg_timer_after(processor->policy_time, &shedding->timer, period_ns(processor));
 }

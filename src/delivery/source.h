@@ -33,7 +33,6 @@ typedef struct tg_source {
     /* Message sizes, for the credit that memory allows; 0 before the first. */
     size_t largest_lately, largest_before;
     uint64_t sizes_since_ns;
-    uint64_t crowded_until_ns; /* a message of its own did not fit */
 
     /* Service Bus. */
     uint64_t address_hash;

@@ -34,6 +34,7 @@ tg_team *tg_team_new(const char *endpoint, const tg_policy *policy,
     team->seats = tg_calloc_aligned(cores, sizeof(tg_seat));
     for (unsigned core = 0; core < cores; core++)
         team->seats[core].news.open = read_news;
+    tg_shed_histories_init(&team->shed, cores * TG_SHED_MAX);
     tg_breaker_observe(breaker, announce_transition, team);
     return team;
 }
@@ -43,6 +44,7 @@ void tg_team_free(tg_team *team)
     if (!team)
         return;
     tg_breaker_free(team->breaker);
+    tg_shed_histories_fini(&team->shed);
     free(team->seats);
     free(team);
 }

@@ -6,12 +6,14 @@
 #include "base/pool.h"
 #include "delivery/pipeline.h"
 #include "delivery/policy.h"
+#include "delivery/shed_history.h"
 #include "delivery/stats.h"
 
 #include <tripgate/breaker.h>
 
 enum {
-    TG_WATCHED_RELEASES = 4096
+    TG_WATCHED_RELEASES = 4096,
+    TG_SHED_MAX = 1023, /* on one core: as far as a probe looks ahead */
 };
 
 /* One core's place in the team. It outlives the processor, so others can always reach it. */
@@ -48,6 +50,10 @@ typedef struct tg_team {
     _Atomic uint64_t probe_claimed_until_ns;
     _Atomic int64_t wall_offset_ns; /* as of the last failure; 0 before the first */
     _Atomic uint64_t wall_stepped_ns;
+
+    /* See shed.c. */
+    _Atomic uint64_t advanced_ns;
+    tg_shed_histories shed;
 
     /* See release_watch.c. */
     atomic_bool has_released, releases_count;

@@ -23,17 +23,6 @@ void tg_verdict_hold(tg_delivery *delivery, uint64_t delay_ns, void (*due)(tg_ti
     tg_timer_after(delivery->processor->policy_time, &delivery->timer, delay_ns);
 }
 
-static void try_again(tg_timer *timer)
-{
-    tg_dispatch_enqueue(TG_CONTAINER_OF(timer, tg_delivery, timer));
-}
-
-void tg_verdict_back_off(tg_delivery *delivery, uint64_t delay_ns)
-{
-    tg_delivery_trouble(delivery)->failed_here = true;
-    tg_verdict_hold(delivery, delay_ns, try_again);
-}
-
 /* How long until `--give-up-after`, which counts from the first verdict that was no success. */
 static uint64_t patience_ns(tg_delivery *delivery)
 {
@@ -141,6 +130,30 @@ uint64_t tg_verdict_backoff_ns(const tg_delivery *delivery)
                          policy->retry_max_delay_ns, delivery->trouble.history.failures + 1);
 }
 
+/* While nothing succeeds, retries do not queue for a slot. They would keep every slot and all
+ * credit from the healthy message that could show them to be poison. */
+static void try_again(tg_timer *timer)
+{
+    tg_delivery *delivery = TG_CONTAINER_OF(timer, tg_delivery, timer);
+    const tg_processor *processor = delivery->processor;
+    const uint32_t *counts = processor->counts;
+    const uint32_t ahead =
+        counts[TG_PHASE_RUNNING] + counts[TG_PHASE_PAUSING] + counts[TG_PHASE_READY];
+    if (processor->gate == TG_GATE_FLOWING && ahead >= processor->slots &&
+        looks_like_outage(delivery))
+        tg_verdict_hold(delivery, tg_verdict_backoff_ns(delivery), try_again);
+    else
+        tg_dispatch_enqueue(delivery);
+}
+
+void tg_verdict_back_off(tg_delivery *delivery, uint64_t delay_ns)
+{
+    if (!delivery->trouble.failed_here)
+        tg_shed_note_advance(delivery->processor);
+    tg_delivery_trouble(delivery)->failed_here = true;
+    tg_verdict_hold(delivery, delay_ns, try_again);
+}
+
 uint64_t tg_verdict_plan_retry(tg_delivery *delivery, tg_ruling ruling, uint64_t backoff_ns)
 {
     const tg_processor *processor = delivery->processor;
@@ -150,6 +163,8 @@ uint64_t tg_verdict_plan_retry(tg_delivery *delivery, tg_ruling ruling, uint64_t
     tg_sb_history *history = &trouble->history;
     history->attempt = attempt + (spends && attempt < INT32_MAX);
     history->key = tg_verdict_key(delivery);
+    if (history->failures == 0)
+        tg_shed_note_advance(processor);
     history->failures += history->failures < INT32_MAX;
     (void)note_clock_step(processor);
     history->last_failed_ms = tg_sched_unix_ms(processor->policy_time);

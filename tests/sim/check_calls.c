@@ -313,8 +313,9 @@ void sim_check_transition(const tg_transition *transition, void *context)
 /* Sizes are not known in advance, so each link may overshoot by a message. */
 void sim_check_memory(const sim_process *process, const sim_core *core)
 {
-    const sim_world *world = process->world;
+    sim_world *world = process->world;
     const tg_processor *processor = core->worker.processor;
+    world->has_overflowed |= processor->budget.crowded_until_ns != 0;
     size_t lanes = 0;
     TG_LIST_EACH (node, &processor->sources) {
         for (size_t role = 0; role < TG_ROLE_COUNT; role++)
@@ -327,6 +328,9 @@ void sim_check_memory(const sim_process *process, const sim_core *core)
               "memory", "a core holds %zu bytes, and its share is %zu", processor->buffered_bytes,
               share);
     const size_t deliveries = processor->buffered_bytes / sizeof(tg_delivery);
-    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + 2000, "memory",
+    /* Each break gives up the waits for sessions, whose links linger until the broker answers. */
+    const size_t lingering =
+        world->plan.sessions == 0 ? 0 : 128 * (70 * TG_SECOND / world->options->breaker.break_ns);
+    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + lingering + 2000, "memory",
               "a core has %zu timers", core->sched.timers);
 }

@@ -170,17 +170,12 @@ static void draw_traffic(sim_plan *plan, tg_random *random)
     }
 }
 
-/* Looking past a buffer full of poison takes hand-backs, so it is not promised where they cost. */
-static void crowd_with_poison(sim_plan *plan, tg_random *random)
+static void crowd_with_poison(sim_plan *plan)
 {
-    if (plan->shape == SIM_PLAIN || plan->switches.release_counts ||
-        plan->switches.session_close_counts) {
-        plan->natures &= ~(UINT32_C(1) << SIM_POISON);
-    } else if (sim_chance(random, 25)) {
-        plan->natures |= UINT32_C(1) << SIM_POISON;
-        plan->odd_percent = 60;
-        plan->body_size = 4000;
-    }
+    plan->natures |= UINT32_C(1) << SIM_POISON;
+    plan->odd_percent = 60;
+    plan->body_size = 4000;
+    plan->messages = TG_MIN(plan->messages, 60);
 }
 
 sim_plan sim_plan_draw(tg_random *random)
@@ -199,8 +194,8 @@ sim_plan sim_plan_draw(tg_random *random)
     draw_traffic(&plan, random);
     draw_sources(&plan, random);
     draw_broker(&plan, random);
-    if (strstr(plan.options.data, "max-buffer"))
-        crowd_with_poison(&plan, random);
+    if (strstr(plan.options.data, "max-buffer") && sim_chance(random, 25))
+        crowd_with_poison(&plan);
     return plan;
 }
 

@@ -4,6 +4,8 @@
  * the rest of the world it is gone, and it is then stopped only to get its memory back. */
 #include "sim/world.h"
 
+#include "delivery/core.h"
+
 #include <stdlib.h>
 
 static void print_record(const tg_log_record *record, void *context)
@@ -154,6 +156,40 @@ void sim_process_turn(sim_process *process, sim_core *core)
         SIM_CHECK(world, sim_is_disturbed(world), "gives up", "%s", process->refusal.text);
         sim_process_stop(process, 10 * TG_SECOND);
     }
+}
+
+static bool is_stuck_with_full_buffer(const tg_processor *processor)
+{
+    const tg_source *source = TG_CONTAINER_OF(processor->sources.next, tg_source, node);
+    return !tg_list_empty(&processor->sources) && !processor->broker->hands_back_free(source) &&
+           !tg_budget_has_room(processor);
+}
+
+bool sim_enlarge_buffers(sim_world *world)
+{
+    tg_processor *processors[SIM_PROCESSORS_MAX];
+    size_t count = 0;
+    bool is_needed = false;
+    TG_LIST_EACH (node, &world->processes) {
+        sim_process *process = TG_CONTAINER_OF(node, sim_process, node);
+        for (unsigned core = 0; core < world->plan.cores && count < TG_COUNT_OF(processors);
+             core++) {
+            tg_processor *processor = process->cores[core].worker.processor;
+            if (processor) {
+                processors[count++] = processor;
+                is_needed |= is_stuck_with_full_buffer(processor);
+            }
+        }
+    }
+    if (!is_needed)
+        return false;
+    sim_trace(world, "-- the operator raises max-buffer");
+    world->options->policy.max_buffer = TG_MAX(world->options->policy.max_buffer, 256 * TG_MIB);
+    while (count > 0) {
+        tg_budget_init(processors[--count]);
+        tg_processor_review(processors[count]);
+    }
+    return true;
 }
 
 void sim_process_free(sim_process *process)

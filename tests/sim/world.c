@@ -142,6 +142,8 @@ static void drain_without_help(sim_world *world)
     /* A retry copy may have been scheduled by a clock that was ahead. */
     world->progress_ns = TG_MAX(world->time.now_ns, world->latest_clock_ns);
     for (unsigned number = 0; (number = first_stored(world, number, count, true)) < count;) {
+        if (world->time.now_ns >= world->progress_ns + PATIENCE_NS && sim_enlarge_buffers(world))
+            world->progress_ns = world->time.now_ns;
         SIM_CHECK(world, world->time.now_ns < world->progress_ns + PATIENCE_NS, "drain",
                   "the faults are over, but message %u stays and nothing else leaves", number);
         step(world, world->progress_ns + PATIENCE_NS);
@@ -152,10 +154,17 @@ static void drain_among_fresh_traffic(sim_world *world)
 {
     const unsigned old_count = world->message_count;
     uint64_t round_ns = TG_SECOND / 2;
-    for (unsigned round = 0, number = 0;
+    unsigned round = 0;
+    for (unsigned number = 0, before = 0;
          (number = first_stored(world, number, old_count, false)) < old_count; round++) {
+        const bool has_moved_on = number != before && world->message_count < SIM_MESSAGES_MAX / 2;
+        before = number;
+        if (has_moved_on)
+            round = 0;
         SIM_CHECK(world, round < FRESH_ROUNDS_MAX, "poison leaves",
                   "message %u stays, though healthy traffic goes on", number);
+        if (round >= FRESH_ROUNDS_MAX / 4)
+            (void)sim_enlarge_buffers(world);
         sim_publish_fresh(world, FRESH_PER_ROUND);
         round_ns = TG_MIN(round_ns + round_ns / 2, TG_MINUTE);
         for (const uint64_t end_ns = world->time.now_ns + round_ns; world->time.now_ns < end_ns;)

@@ -11,6 +11,7 @@
 enum {
     SIM_MESSAGES_MAX = 8192,
     SIM_SOURCES_MAX = 3,
+    SIM_PROCESSORS_MAX = 64,
 };
 
 typedef struct sim_world sim_world;
@@ -123,7 +124,8 @@ struct sim_world {
     tg_list armed;    /* those that strike within a few steps */
     bool unreachable; /* dials fail */
     bool has_refused_writes;
-    bool has_lied; /* about when a lock ends */
+    bool has_overflowed; /* a message went back as it did not fit */
+    bool has_lied;       /* about when a lock ends */
     uint64_t disturbed_until_ns;
 
     sim_message *messages;
@@ -194,6 +196,9 @@ void sim_process_start(sim_world *world);
 void sim_process_stop(sim_process *process, uint64_t gap_ns);
 void sim_process_crash(sim_process *process, uint64_t gap_ns);
 void sim_process_turn(sim_process *process, sim_core *core);
+/* Does what the manual advises where a full buffer is not looked past: raises `max-buffer`. False
+ * if no core is in that plight. */
+bool sim_enlarge_buffers(sim_world *world);
 void sim_process_free(sim_process *process);
 
 /* dependency.c */

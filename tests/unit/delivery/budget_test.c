@@ -50,6 +50,19 @@ Test(budget, holds_against_credit_that_is_already_out)
     }
 }
 
+Test(budget, a_busy_source_does_not_send_the_message_of_another_back_again_and_again)
+{
+    test_rig *rig = rig_new((rig_config){.options = "source=work source=more max-buffer=256KiB",
+                                         .service_ns = 20 * TG_MILLISECOND});
+    broker_entity *more = broker_add_queue(rig->broker, "more", NULL, NULL);
+    for (size_t i = 0; i < 60; i++)
+        (void)rig_publish_to(rig, i % 6 == 0 ? more : rig->entity, 0, LARGE);
+    (void)handle_all(rig);
+    cr_assert(rig_logged(rig, "buffer_overflow") && rig->dead == 0);
+    cr_assert_leq(rig_highest_delivery_count(rig), 1);
+    rig_free(rig);
+}
+
 Test(budget, holds_for_messages_of_one_frame_each)
 {
     test_rig *rig = warm_rig((rig_config){.options = OPTIONS}, 0);
@@ -120,6 +133,24 @@ Test(budget, poison_that_fills_it_does_not_shut_out_healthy_messages)
             rig_free(rig);
         }
     }
+}
+
+static void read_id(tg_event event, const tg_delivery *delivery, void *lost)
+{
+    (void)tg_delivery_id(delivery);
+    *(unsigned *)lost += event == TG_EVENT_LOST;
+}
+
+Test(budget, observers_can_be_shown_a_shed_message)
+{
+    unsigned lost = 0;
+    test_rig *rig = rig_behind_poison(RIG_SUBSCRIPTION, OPTIONS);
+    tg_pipeline_observe(&rig->pipeline, (tg_observer){read_id, &lost});
+    RIG_RUN_UNTIL(rig, rig_logged(rig, "message_shed"), 60 * TG_MINUTE);
+    const uint64_t locked = rig_broker_stats(rig)->locked;
+    broker_expire_locks(rig->entity);
+    RIG_RUN_UNTIL(rig, lost == locked, TG_MINUTE);
+    rig_free(rig);
 }
 
 Test(budget, a_long_outage_with_a_full_buffer_costs_no_delivery)

@@ -132,3 +132,21 @@ Test(poison, does_not_beat_a_fresh_session_to_the_probe_when_the_broker_is_far_a
     RIG_RUN_UNTIL(rig, rig->messages[fresh].handled, TG_MINUTE);
     rig_free(rig);
 }
+
+Test(poison, that_could_fill_every_slot_leaves_room_for_healthy_messages)
+{
+    for (rig_shape shape = RIG_PLAIN; shape <= RIG_SESSIONS; shape++) {
+        test_rig *rig = rig_new((rig_config){
+            .shape = shape,
+            .options = "breaker=observe concurrency=1 retry-delay=1s retry-max-delay=2s",
+            .service_ns = 1500 * TG_MILLISECOND});
+        for (size_t session = 0; session < 6; session++) {
+            const size_t number = rig_publish_to(rig, rig->entity, session, 10);
+            rig->messages[number].poison = true;
+        }
+        rig_run(rig, 5 * TG_MINUTE);
+        (void)rig_publish_to(rig, rig->entity, 6, 10);
+        RIG_RUN_UNTIL(rig, rig->handled == 1, 5 * TG_MINUTE);
+        rig_free(rig);
+    }
+}
