@@ -6,6 +6,8 @@
 
 /* A broker that accepts connections only to drop them is not dialled ever faster. */
 #define STABLE_AFTER_NS (30 * TG_SECOND)
+/* Service Bus ends a connection that has not been used within 20 s, which is no fault. */
+#define UNUSED_AFTER_NS (15 * TG_SECOND)
 
 typedef enum client_state {
     CLIENT_RESTING, /* until the next dial */
@@ -20,6 +22,8 @@ struct tg_amqp_client {
     client_state state;
     tg_amqp_conn *conn;
     bool transport_up; /* dialling or connected */
+    bool was_used;     /* somebody has asked for this connection */
+    bool is_renewing;  /* it replaces an unused one, and tells nobody */
     uint32_t failures;
     uint64_t opened_ns;
     uint64_t throttles;
@@ -53,7 +57,14 @@ static void rest(tg_amqp_client *client, const tg_error *error)
         advance_later(client);
         return;
     }
-    if (was_open && config->sched->now_ns - client->opened_ns >= STABLE_AFTER_NS)
+    const uint64_t open_ns = was_open ? config->sched->now_ns - client->opened_ns : 0;
+    client->is_renewing = !client->was_used && open_ns >= UNUSED_AFTER_NS;
+    if (client->is_renewing) {
+        client->failures = 0;
+        advance_later(client);
+        return;
+    }
+    if (open_ns >= STABLE_AFTER_NS)
         client->failures = 0;
     const uint64_t wait_ns = tg_backoff_ns(&config->sched->random, TG_BROKER_RETRY_FIRST_NS,
                                            TG_BROKER_RETRY_CAP_NS, ++client->failures);
@@ -83,8 +94,11 @@ static void on_opened(void *context)
     client->state = CLIENT_OPEN;
     client->opened_ns = config->sched->now_ns;
     tg_timer_cancel(config->sched, &client->try_timeout);
-    tg_log_write(config->log, TG_LOG_INFO, "connected", "Connected to %s", config->peer);
+    client->was_used = false;
     advance_later(client);
+    if (client->is_renewing)
+        return;
+    tg_log_write(config->log, TG_LOG_INFO, "connected", "Connected to %s", config->peer);
     if (config->changed)
         config->changed(config->context, NULL);
 }
@@ -176,6 +190,7 @@ static void serve_waiters(tg_amqp_client *client)
     for (tg_list *node;
          tg_amqp_conn_is_open(client->conn) && (node = tg_list_pop(&client->waiters));) {
         tg_amqp_waiter *waiter = TG_CONTAINER_OF(node, tg_amqp_waiter, node);
+        client->was_used = true;
         if (authorizer)
             authorizer->authorize(authorizer, client->conn, waiter);
         else

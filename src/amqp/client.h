@@ -1,4 +1,5 @@
 /* A connection that keeps itself up: it dials, and after any loss dials again with backoff.
+ * One that the broker ends unused is replaced at once and in silence.
  * No I/O; owner core only. Callbacks never run within the call that asks for them. */
 #ifndef TG_AMQP_CLIENT_H
 #define TG_AMQP_CLIENT_H

@@ -62,6 +62,9 @@ static void record(tg_delivery *delivery, tg_outcome outcome)
     tg_breaker_record(processor->config.team->breaker, processor->config.core, &delivery->ticket,
                       recurs ? TG_OUTCOME_RECURRING : outcome,
                       failed ? tg_verdict_key(delivery) : 0, processor->policy_time->now_ns);
+    /* Its own mail would come only after this turn has given credit. */
+    if (failed && delivery->ticket.probe)
+        tg_processor_review(processor);
     if (TG_UNLIKELY(processor->recovery.active))
         tg_recovery_note(delivery, outcome);
 }

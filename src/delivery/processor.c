@@ -59,6 +59,7 @@ static bool awaits_health(const tg_team *team, tg_gate gate, uint64_t epoch)
 
 static void read_news(tg_processor *processor)
 {
+    processor->news = false;
     tg_team *team = processor->config.team;
     const uint64_t now_ns = processor->policy_time->now_ns;
     const tg_breaker_status status = tg_breaker_inspect(team->breaker, now_ns);
@@ -130,11 +131,14 @@ static bool has_lanes(const tg_processor *processor)
 static void end_turn(tg_task *task)
 {
     tg_processor *processor = TG_CONTAINER_OF(task, tg_processor, turn);
-    if (processor->news) {
-        processor->news = false;
+    if (processor->news)
         read_news(processor);
-    }
     tg_dispatch_run(processor);
+    /* An inline call may have opened the circuit, and credit given now would only be drained. */
+    if (TG_UNLIKELY(processor->news)) {
+        read_news(processor);
+        tg_timer_after(processor->sched, &processor->next_turn, 0);
+    }
     if (processor->policy->prefetch == TG_PREFETCH_AUTO)
         tg_credit_tune_prefetch(processor);
     if (waits_for_memory(processor) && tg_budget_has_room(processor))

@@ -75,6 +75,7 @@ static bool make_room(tg_processor *processor)
     const uint32_t before = processor->counts[TG_PHASE_SHED];
     shed_from(processor, TG_PHASE_BACKING_OFF);
     shed_from(processor, TG_PHASE_ASIDE);
+    shed_from(processor, TG_PHASE_SCREENING); /* a stage looks again before each try */
     return processor->counts[TG_PHASE_SHED] > before;
 }
 

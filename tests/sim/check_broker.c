@@ -27,9 +27,9 @@ static void check_dead_letter(sim_world *world, sim_message *message, tg_bytes r
 static void check_return(sim_world *world, sim_message *message, broker_fate fate)
 {
     const bool is_plain = world->plan.shape == SIM_PLAIN;
-    const bool did_not_fit = fate == BROKER_RELEASED && world->has_overflowed;
-    const bool costs =
-        (is_plain && !did_not_fit) || fate == BROKER_LOCK_EXPIRED || fate == BROKER_ABANDONED;
+    const bool is_price_of_room =
+        fate == BROKER_RELEASED ? world->has_overflowed : world->has_shed_unlinked;
+    const bool costs = (is_plain || fate == BROKER_LOCK_EXPIRED) && !is_price_of_room;
     SIM_CHECK(world, fate != BROKER_ABANDONED && (!costs || sim_is_disturbed(world)),
               "free hand-back", "message %u is charged a delivery (%s), and no fault explains it",
               sim_number(world, message), broker_fate_name(fate));

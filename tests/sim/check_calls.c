@@ -310,12 +310,22 @@ void sim_check_transition(const tg_transition *transition, void *context)
     process->bad_probes = process->spoiled_probes = 0;
 }
 
+static void note_crowding(sim_world *world, const tg_processor *processor)
+{
+    world->has_overflowed |= processor->budget.crowded_until_ns != 0;
+    world->most_shed = TG_MAX(world->most_shed, processor->counts[TG_PHASE_SHED]);
+    TG_LIST_EACH (node, &processor->by_phase[TG_PHASE_SHED]) {
+        const tg_lane *lane = TG_CONTAINER_OF(node, tg_delivery, phase_node)->lane;
+        world->has_shed_unlinked |= lane->state != TG_LANE_OPEN;
+    }
+}
+
 /* Sizes are not known in advance, so each link may overshoot by a message. */
 void sim_check_memory(const sim_process *process, const sim_core *core)
 {
     sim_world *world = process->world;
     const tg_processor *processor = core->worker.processor;
-    world->has_overflowed |= processor->budget.crowded_until_ns != 0;
+    note_crowding(world, processor);
     size_t lanes = 0;
     TG_LIST_EACH (node, &processor->sources) {
         for (size_t role = 0; role < TG_ROLE_COUNT; role++)

@@ -136,17 +136,23 @@ static unsigned first_stored(const sim_world *world, unsigned number, unsigned c
     return count;
 }
 
+/* Each message that is shed may take a break or two to be looked past. */
+static uint64_t deadline_ns(const sim_world *world)
+{
+    return world->progress_ns + PATIENCE_NS + 3 * TG_MINUTE * world->most_shed * world->plan.cores;
+}
+
 static void drain_without_help(sim_world *world)
 {
     const unsigned count = world->message_count;
     /* A retry copy may have been scheduled by a clock that was ahead. */
     world->progress_ns = TG_MAX(world->time.now_ns, world->latest_clock_ns);
     for (unsigned number = 0; (number = first_stored(world, number, count, true)) < count;) {
-        if (world->time.now_ns >= world->progress_ns + PATIENCE_NS && sim_enlarge_buffers(world))
+        if (world->time.now_ns >= deadline_ns(world) && sim_enlarge_buffers(world))
             world->progress_ns = world->time.now_ns;
-        SIM_CHECK(world, world->time.now_ns < world->progress_ns + PATIENCE_NS, "drain",
+        SIM_CHECK(world, world->time.now_ns < deadline_ns(world), "drain",
                   "the faults are over, but message %u stays and nothing else leaves", number);
-        step(world, world->progress_ns + PATIENCE_NS);
+        step(world, deadline_ns(world));
     }
 }
 

@@ -126,3 +126,15 @@ Test(sessions, a_busy_one_is_not_taken_for_empty_when_confirmations_come_ahead_o
     cr_assert_eq(deliveries, 4000);
     rig_free(rig);
 }
+
+Test(sessions, a_core_with_nothing_to_do_in_an_outage_stays_connected_without_complaint)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_SESSIONS, .cores = 2});
+    tg_breaker_isolate(rig->team->breaker, rig->time.now_ns);
+    rig_run(rig, 30 * TG_MINUTE);
+    cr_assert(!rig_logged(rig, "connection_lost"));
+    rig_publish(rig, 8, 8);
+    tg_breaker_reset(rig->team->breaker, rig->time.now_ns);
+    RIG_RUN_UNTIL(rig, rig->handled == 8, TG_SECOND);
+    rig_free(rig);
+}
