@@ -2,8 +2,10 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { rmSync, writeFileSync } from 'node:fs';
+import http from 'node:http';
 import net from 'node:net';
 import { join } from 'node:path';
+import { text as readText } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 import rhea from 'rhea';
@@ -14,7 +16,8 @@ import { start } from './process.mjs';
 import { skipUnless, tempDir, waitFor } from './support.mjs';
 
 const HOST = '127.0.0.1';
-const START_SILENCE_MAX_MS = 90_000;
+/** How long either side may keep the other waiting on a loaded machine. */
+const PATIENCE_MS = 90_000;
 const VERSIONS = {
   '4.2': {
     prefix: process.env.TRIPGATE_RABBITMQ,
@@ -49,7 +52,7 @@ async function isListening(port) {
 async function untilStarted(server) {
   while (!server.stdout.includes('Server startup complete')) {
     const { length } = server.stdout;
-    await server.until(() => server.stdout.length > length, 'start-up', START_SILENCE_MAX_MS);
+    await server.until(() => server.stdout.length > length, 'start-up', PATIENCE_MS);
   }
 }
 
@@ -111,14 +114,18 @@ class RabbitMq {
     this.tlsUrl = `amqps://guest:guest@localhost:${this.tlsPort}`;
   }
 
+  /** Not by fetch(), which never returns if its first connection is closed before it has been used. */
   async #manage(method, path, body) {
-    const reply = await fetch(`http://${HOST}:${this.httpPort}/api/queues/%2F/${path}`, {
+    const request = http.request(`http://${HOST}:${this.httpPort}/api/queues/%2F/${path}`, {
       method,
-      headers: { authorization: `Basic ${btoa('guest:guest')}`, 'content-type': 'application/json' },
-      body: JSON.stringify(body),
+      auth: 'guest:guest',
+      headers: { 'content-type': 'application/json' },
+      agent: false,
+      signal: AbortSignal.timeout(PATIENCE_MS),
     });
-    const text = await reply.text();
-    assert(reply.ok, text);
+    const [reply] = await once(request.end(JSON.stringify(body)), 'response');
+    const text = await readText(reply);
+    assert(reply.statusCode < 300, text);
     return text && JSON.parse(text);
   }
 
@@ -226,6 +233,8 @@ export async function rabbitMq(t, version = '4.2', settings = {}) {
     'ssl_options.fail_if_no_peer_cert': true,
     'management.tcp.ip': HOST,
     'management.tcp.port': httpPort,
+    'management.tcp.request_timeout': PATIENCE_MS,
+    handshake_timeout: PATIENCE_MS,
     collect_statistics_interval: 1000,
     'management.sample_retention_policies.global.minute': 1,
     'management.sample_retention_policies.basic.minute': 1,
