@@ -59,11 +59,6 @@ void tg_handshake_start(tg_amqp_conn *conn)
         send_sasl_header(conn);
 }
 
-static bool starts_with(tg_bytes bytes, const char *text)
-{
-    return bytes.len >= strlen(text) && memcmp(bytes.data, text, strlen(text)) == 0;
-}
-
 static bool is_tls(tg_bytes header)
 {
     return header.data[0] == TLS_ALERT || header.data[0] == TLS_HANDSHAKE;
@@ -73,7 +68,8 @@ static const char *describe_stranger(tg_bytes header)
 {
     if (is_tls(header))
         return "speaks TLS, where plain AMQP was expected: use amqps://";
-    if (starts_with(header, "HTTP/") || starts_with(header, "GET ") || starts_with(header, "POST "))
+    if (tg_bytes_starts_with(header, "HTTP/") || tg_bytes_starts_with(header, "GET ") ||
+        tg_bytes_starts_with(header, "POST "))
         return "speaks HTTP, not AMQP: check the port";
     if (tg_bytes_equal(header, TG_LITERAL("AMQP\0\0\11\1")))
         return "speaks AMQP 0-9-1, not 1.0 (RabbitMQ 3 needs its rabbitmq_amqp1_0 plugin)";
@@ -81,7 +77,7 @@ static const char *describe_stranger(tg_bytes header)
         return "asks for TLS: use amqps://";
     if (tg_bytes_equal(header, AMQP_HEADER))
         return "does not use SASL";
-    if (starts_with(header, "AMQP"))
+    if (tg_bytes_starts_with(header, "AMQP"))
         return "speaks another version of AMQP than 1.0";
     return "does not speak AMQP: check the port";
 }

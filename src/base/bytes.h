@@ -26,6 +26,12 @@ static inline bool tg_bytes_is(tg_bytes bytes, const char *text)
     return tg_bytes_equal(bytes, tg_bytes_of(text));
 }
 
+static inline bool tg_bytes_starts_with(tg_bytes bytes, const char *prefix)
+{
+    return bytes.len >= strlen(prefix) &&
+           tg_bytes_is((tg_bytes){bytes.data, strlen(prefix)}, prefix);
+}
+
 /* Ignores ASCII case. */
 bool tg_bytes_is_nocase(tg_bytes bytes, const char *text);
 

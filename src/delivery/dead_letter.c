@@ -1,6 +1,7 @@
 /* Dead-lettering that never destroys: the original stays until the broker has it somewhere else. */
 #include "amqp/rewrite.h"
 #include "delivery/core.h"
+#include "servicebus/wire.h"
 
 static void build_copy(const tg_delivery *delivery, tg_buf *copy)
 {
@@ -21,7 +22,7 @@ static void build_copy(const tg_delivery *delivery, tg_buf *copy)
          tg_string_value(tg_delivery_reason(delivery))},
         {TG_APPLICATION_PROPERTIES, "DeadLetterErrorDescription",
          tg_string_value(tg_buf_bytes(&description))},
-        {TG_APPLICATION_PROPERTIES, "tripgate-source",
+        {TG_APPLICATION_PROPERTIES, TG_SB_SOURCE_PROPERTY,
          tg_string_value(tg_bytes_of(tg_delivery_source(delivery)))},
         {TG_APPLICATION_PROPERTIES, "tripgate-user-id",
          tg_message_field(message, TG_FIELD_USER_ID)},

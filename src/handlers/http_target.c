@@ -1,11 +1,11 @@
 /* URLs and header values can hold secrets, so no error here quotes them. */
 #include "handlers/http_target.h"
+#include "base/base64.h"
 
 #include "base/secret.h"
 #include "base/url.h"
 #include "handlers/http_text.h"
 
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/un.h>
@@ -120,10 +120,8 @@ static void append_basic_credentials(tg_buf *head, const tg_url *url)
 {
     char *plain =
         tg_format("%s:%s", url->user ? url->user : "", url->password ? url->password : "");
-    const size_t length = strlen(plain);
     tg_buf_append(head, TG_LITERAL("Authorization: Basic "));
-    char *encoded = tg_buf_reserve(head, length / 3 * 4 + 5);
-    head->len += (size_t)EVP_EncodeBlock((uint8_t *)encoded, (const uint8_t *)plain, (int)length);
+    tg_buf_append_base64(head, tg_bytes_of(plain));
     tg_buf_append(head, TG_LITERAL("\r\n"));
     tg_secret_free(plain);
 }

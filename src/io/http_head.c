@@ -1,7 +1,5 @@
 #include "io/http_head.h"
 
-#include <openssl/evp.h>
-
 /* What on_headers_complete returns to make llhttp stop at the end of the head. */
 enum {
     STOP_AT_BODY = 2
@@ -90,11 +88,4 @@ bool tg_http_is_word(const char *text)
         if ((uint8_t)*c <= ' ' || *c == '\x7f')
             return false;
     return *text != '\0';
-}
-
-void tg_http_append_base64(tg_buf *buf, tg_bytes bytes)
-{
-    char *end = tg_buf_reserve(buf, (bytes.len + 2) / 3 * 4 + 1);
-    buf->len +=
-        (size_t)EVP_EncodeBlock((uint8_t *)end, (const uint8_t *)bytes.data, (int)bytes.len);
 }

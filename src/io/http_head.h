@@ -29,7 +29,4 @@ tg_bytes tg_http_head_field(const tg_http_head *head, const char *name);
 /* Whether `text` can go into a request without ending the word that it is in. */
 bool tg_http_is_word(const char *text);
 
-/* Appends the base64 form of `bytes`. */
-void tg_http_append_base64(tg_buf *buf, tg_bytes bytes);
-
 #endif

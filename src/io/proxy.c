@@ -1,4 +1,5 @@
 /* A tunnel through an HTTP proxy (RFC 9110, section 9.3.6). */
+#include "base/base64.h"
 #include "base/url.h"
 #include "io/http_head.h"
 
@@ -68,7 +69,7 @@ tg_layer *tg_proxy_layer_new(tg_buf *output, const tg_endpoint *endpoint, tg_err
     free(target);
     if (endpoint->proxy_credentials) {
         tg_buf_append(output, TG_LITERAL("Proxy-Authorization: Basic "));
-        tg_http_append_base64(output, tg_bytes_of(endpoint->proxy_credentials));
+        tg_buf_append_base64(output, tg_bytes_of(endpoint->proxy_credentials));
         tg_buf_append(output, TG_LITERAL("\r\n"));
     }
     tg_buf_append(output, TG_LITERAL("\r\n"));

@@ -1,5 +1,6 @@
 #include "io/websocket_upgrade.h"
 
+#include "base/base64.h"
 #include "base/url.h"
 
 #include <openssl/rand.h>
@@ -58,7 +59,7 @@ bool tg_upgrade_request(tg_upgrade *upgrade, const tg_endpoint *endpoint, tg_buf
 
     uint8_t nonce[NONCE_SIZE];
     TG_ASSERT(RAND_bytes(nonce, sizeof nonce) == 1);
-    tg_http_append_base64(output, (tg_bytes){(const char *)nonce, sizeof nonce});
+    tg_buf_append_base64(output, (tg_bytes){(const char *)nonce, sizeof nonce});
     derive_accept_key(upgrade, output->data + output->len - KEY_LENGTH);
     tg_buf_append(output, TG_LITERAL("\r\n"));
     append_protocol(output, tg_bytes_of(upgrade->protocol));

@@ -207,9 +207,8 @@ static void draft_retry(draft *out, const tg_nimbus_job *job)
     add(out, "InboxMessageId", text_value(tg_nimbus_first_id(&job->in)));
     tg_sb_history_write(history, out->entries + out->count);
     out->count += TG_SB_HISTORY_EDITS;
-    out->entries[out->count++] =
-        (tg_map_edit){TG_MESSAGE_ANNOTATIONS, "x-opt-scheduled-enqueue-time",
-                      tg_timestamp_value(job->retry_due_ms)};
+    out->entries[out->count++] = (tg_map_edit){TG_MESSAGE_ANNOTATIONS, TG_SB_DUE_ANNOTATION,
+                                               tg_timestamp_value(job->retry_due_ms)};
 }
 
 static void draft_parked(draft *out, const tg_nimbus_job *job)

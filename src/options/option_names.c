@@ -25,11 +25,6 @@ static size_t normalise(tg_bytes typed, char name[NAME_SIZE])
     return length;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 const tg_option *tg_option_find(tg_bytes name, bool *from_file)
 {
     char wanted[NAME_SIZE];
@@ -37,7 +32,8 @@ const tg_option *tg_option_find(tg_bytes name, bool *from_file)
         return NULL;
     for (size_t i = 0; i < tg_option_table_size; i++) {
         const tg_option *option = &tg_option_table[i];
-        if (option->kind == TG_OPTION_HEADING || !starts_with(wanted, option->name))
+        if (option->kind == TG_OPTION_HEADING ||
+            !tg_bytes_starts_with(tg_bytes_of(wanted), option->name))
             continue;
         const char *suffix = wanted + strlen(option->name);
         *from_file = option->secret && strcmp(suffix, FILE_SUFFIX) == 0;
@@ -96,7 +92,7 @@ bool tg_option_fail_unknown(tg_bytes name, tg_error *error)
             consider(&best, typed, option->name, "");
         if (option->secret)
             consider(&best, typed, option->name, FILE_SUFFIX);
-        if (option->secret && starts_with(typed, option->name))
+        if (option->secret && tg_bytes_starts_with(tg_bytes_of(typed), option->name))
             secret = option;
     }
     /* A secret may have been run together with its option's name. */

@@ -39,12 +39,12 @@ static tg_bytes before(tg_bytes text, const char *mark)
     return (tg_bytes){text.data, found ? (size_t)(found - text.data) : text.len};
 }
 
-static bool starts_with(tg_bytes text, const char *prefix)
+static bool starts_with_nocase(tg_bytes text, const char *prefix)
 {
     return tg_bytes_is_nocase((tg_bytes){text.data, TG_MIN(text.len, strlen(prefix))}, prefix);
 }
 
-static bool ends_with(tg_bytes text, const char *suffix)
+static bool ends_with_nocase(tg_bytes text, const char *suffix)
 {
     return text.len >= strlen(suffix) &&
            tg_bytes_is(after(text, text.len - strlen(suffix)), suffix);
@@ -54,10 +54,10 @@ static tg_bytes unquote(tg_bytes text)
 {
     text = tg_bytes_trim(text);
     for (size_t i = 0; i < TG_COUNT_OF(quotes); i++) {
-        if (!starts_with(text, quotes[i].open))
+        if (!starts_with_nocase(text, quotes[i].open))
             continue;
         const tg_bytes rest = after(text, strlen(quotes[i].open));
-        if (ends_with(rest, quotes[i].close))
+        if (ends_with_nocase(rest, quotes[i].close))
             return tg_bytes_trim((tg_bytes){rest.data, rest.len - strlen(quotes[i].close)});
     }
     return text;
@@ -67,10 +67,10 @@ static tg_bytes unquote(tg_bytes text)
 static part part_at(tg_bytes text, tg_bytes *value)
 {
     for (part each = 0; each < PART_COUNT; each++) {
-        if (!starts_with(text, part_names[each]))
+        if (!starts_with_nocase(text, part_names[each]))
             continue;
         const tg_bytes rest = tg_bytes_trim(after(text, strlen(part_names[each])));
-        if (starts_with(rest, "=")) {
+        if (starts_with_nocase(rest, "=")) {
             *value = after(rest, 1);
             return each;
         }
@@ -84,11 +84,11 @@ static const char *quote_left_open(tg_bytes text)
     const char *close = NULL;
     for (; text.len > 0; text = after(text, 1)) {
         if (close) {
-            close = starts_with(text, close) ? NULL : close;
+            close = starts_with_nocase(text, close) ? NULL : close;
             continue;
         }
         for (size_t i = 0; i < TG_COUNT_OF(quotes); i++)
-            if (starts_with(text, quotes[i].open))
+            if (starts_with_nocase(text, quotes[i].open))
                 close = quotes[i].close;
     }
     return close;
@@ -183,8 +183,9 @@ static bool check_parts(const tg_bytes values[PART_COUNT], tg_error *error)
         return tg_fail(error, TG_ERROR_INVALID, "%s is missing, though %s is there",
                        part_names[values[KEY].data ? KEY_NAME : KEY],
                        part_names[values[KEY].data ? KEY : KEY_NAME]);
-    if (values[SIGNATURE].data && (!starts_with(values[SIGNATURE], "SharedAccessSignature ") ||
-                                   before(values[SIGNATURE], "sig=").len == values[SIGNATURE].len))
+    if (values[SIGNATURE].data &&
+        (!starts_with_nocase(values[SIGNATURE], "SharedAccessSignature ") ||
+         before(values[SIGNATURE], "sig=").len == values[SIGNATURE].len))
         return tg_fail(error, TG_ERROR_INVALID,
                        "SharedAccessSignature must be a whole token: SharedAccessSignature="
                        "SharedAccessSignature sr=...&sig=...&se=...&skn=...");

@@ -36,14 +36,10 @@ static bool read_number(const tg_message *message, const char *name, int64_t lea
 
 /* A copy is known by its id, since whoever handles one may pass its properties on to a new message.
  */
-static inline bool starts_with(tg_value id, const char *prefix)
-{
-    return id.bytes.len >= strlen(prefix) && memcmp(id.bytes.data, prefix, strlen(prefix)) == 0;
-}
-
 static inline bool is_copy(tg_value id)
 {
-    return starts_with(id, RETRY_PREFIX) || starts_with(id, REPLAY_PREFIX);
+    return tg_bytes_starts_with(id.bytes, RETRY_PREFIX) ||
+           tg_bytes_starts_with(id.bytes, REPLAY_PREFIX);
 }
 
 tg_value tg_sb_original_id(const tg_message *message)
@@ -67,7 +63,8 @@ tg_bytes tg_sb_original_entity(const tg_message *message, const char *entity)
 
 bool tg_sb_history_of(const tg_message *message, tg_sb_history *history)
 {
-    return TG_UNLIKELY(starts_with(tg_message_field(message, TG_FIELD_MESSAGE_ID), RETRY_PREFIX)) &&
+    return TG_UNLIKELY(tg_bytes_starts_with(tg_message_field(message, TG_FIELD_MESSAGE_ID).bytes,
+                                            RETRY_PREFIX)) &&
            tg_sb_history_read(message, history);
 }
 

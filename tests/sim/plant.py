@@ -58,7 +58,7 @@ BUGS = [
     Bug("credit ignores the memory budget", "src/delivery/credit.c",
         "if (limit < credit)", "if (false)"),
     Bug("poison that fills the buffer is never shed", "src/delivery/shed.c",
-        "        make_room(processor);", ""),
+        "!has_more_to_try && make_room(processor)", "!has_more_to_try && false && make_room(processor)"),
     Bug("a silent link that holds messages is not replaced", "src/delivery/lane.c",
         "can_go = lane->ordered ?", "can_go = true ?"),
     Bug("nothing wakes a core when the break is over", "src/delivery/processor.c",
