@@ -295,8 +295,9 @@ static void watch_settlements(tg_lane *lane)
 static void watch_silence(tg_lane *lane)
 {
     const tg_policy *policy = lane->processor->policy;
-    const bool can_go = lane->ordered ? tg_list_empty(&lane->held)
-                                      : lane->source->role_counts[TG_ROLE_LEAVING] < REPLACED_MAX;
+    const bool can_go =
+        tg_list_empty(&lane->held) ||
+        (!lane->ordered && lane->source->role_counts[TG_ROLE_LEAVING] < REPLACED_MAX);
     if (!policy->service_bus || policy->link_silence_ns == 0 || !lane->was_asked || !can_go ||
         lane->replaced || lane->retiring ||
         !tg_lane_is_past(lane, lane->heard_ns + policy->link_silence_ns))

@@ -102,10 +102,20 @@ static void hand_back_a_batch(tg_processor *processor)
 /* Nothing new is left to try, and one of these may be healthy. */
 static void start_over(tg_processor *processor)
 {
+    const uint32_t count = processor->counts[TG_PHASE_SHED];
+    bool needs_a_probe = processor->buffered_bytes == count * sizeof(tg_delivery);
+    const int64_t began_ms =
+        tg_sched_unix_ms(processor->policy_time) -
+        (int64_t)((processor->policy_time->now_ns - processor->shedding.since_ns) / TG_MILLISECOND);
     TG_LIST_EACH (node, &processor->by_phase[TG_PHASE_SHED]) {
         tg_delivery *delivery = TG_CONTAINER_OF(node, tg_delivery, phase_node);
-        if (can_afford_to_go_back(delivery))
-            hand_back(delivery);
+        if (!needs_a_probe && !can_afford_to_go_back(delivery))
+            continue;
+        needs_a_probe = false;
+        /* It had no try while others last succeeded, so that must not speak against it. */
+        tg_sb_history *history = &delivery->trouble.history;
+        history->last_failed_ms = TG_MAX(history->last_failed_ms, began_ms);
+        hand_back(delivery);
     }
 }
 

@@ -132,16 +132,23 @@ uint64_t tg_verdict_backoff_ns(const tg_delivery *delivery)
 
 /* While nothing succeeds, retries do not queue for a slot. They would keep every slot and all
  * credit from the healthy message that could show them to be poison. */
-static void try_again(tg_timer *timer)
+static bool would_crowd_out(tg_delivery *delivery)
 {
-    tg_delivery *delivery = TG_CONTAINER_OF(timer, tg_delivery, timer);
     const tg_processor *processor = delivery->processor;
     const uint32_t *counts = processor->counts;
     const uint32_t ahead =
         counts[TG_PHASE_RUNNING] + counts[TG_PHASE_PAUSING] + counts[TG_PHASE_READY];
-    if (processor->gate == TG_GATE_FLOWING && ahead >= processor->slots &&
-        looks_like_outage(delivery))
-        tg_verdict_hold(delivery, tg_verdict_backoff_ns(delivery), try_again);
+    return processor->gate == TG_GATE_FLOWING && ahead >= processor->slots &&
+           !tg_breaker_succeeded_since(processor->config.team->breaker, delivery->started_ns) &&
+           looks_like_outage(delivery);
+}
+
+static void try_again(tg_timer *timer)
+{
+    tg_delivery *delivery = TG_CONTAINER_OF(timer, tg_delivery, timer);
+    const uint64_t within_ns = would_crowd_out(delivery) ? patience_ns(delivery) : 0;
+    if (within_ns > 0)
+        tg_verdict_hold(delivery, TG_MIN(tg_verdict_backoff_ns(delivery), within_ns), try_again);
     else
         tg_dispatch_enqueue(delivery);
 }

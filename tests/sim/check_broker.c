@@ -23,13 +23,23 @@ static void check_dead_letter(sim_world *world, sim_message *message, tg_bytes r
     message->dead = true;
 }
 
+/* The two costs that a full buffer may have, each just after its cause. */
+static bool is_price_of_room(const sim_world *world, broker_fate fate)
+{
+    const sim_plan *plan = &world->plan;
+    const uint64_t cause_ns =
+        fate == BROKER_RELEASED ? world->overflowed_ns : world->shed_unlinked_ns;
+    const uint64_t within_ns = fate == BROKER_RELEASED
+                                   ? 4 * (plan->one_way_ns + plan->jitter_ns)
+                                   : plan->entity.lock_duration_ns + 15 * TG_SECOND;
+    return cause_ns != 0 && world->time.now_ns <= cause_ns + within_ns;
+}
+
 /* Outages, pauses and orderly stops must cost a message none of its deliveries. */
 static void check_return(sim_world *world, sim_message *message, broker_fate fate)
 {
     const bool is_plain = world->plan.shape == SIM_PLAIN;
-    const bool is_price_of_room =
-        fate == BROKER_RELEASED ? world->has_overflowed : world->has_shed_unlinked;
-    const bool costs = (is_plain || fate == BROKER_LOCK_EXPIRED) && !is_price_of_room;
+    const bool costs = (is_plain || fate == BROKER_LOCK_EXPIRED) && !is_price_of_room(world, fate);
     SIM_CHECK(world, fate != BROKER_ABANDONED && (!costs || sim_is_disturbed(world)),
               "free hand-back", "message %u is charged a delivery (%s), and no fault explains it",
               sim_number(world, message), broker_fate_name(fate));

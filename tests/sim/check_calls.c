@@ -312,11 +312,14 @@ void sim_check_transition(const tg_transition *transition, void *context)
 
 static void note_crowding(sim_world *world, const tg_processor *processor)
 {
-    world->has_overflowed |= processor->budget.crowded_until_ns != 0;
+    const uint64_t crowded_until_ns = processor->budget.crowded_until_ns;
+    if (crowded_until_ns != 0)
+        world->overflowed_ns = TG_MAX(world->overflowed_ns, crowded_until_ns - TG_MINUTE);
     world->most_shed = TG_MAX(world->most_shed, processor->counts[TG_PHASE_SHED]);
     TG_LIST_EACH (node, &processor->by_phase[TG_PHASE_SHED]) {
         const tg_lane *lane = TG_CONTAINER_OF(node, tg_delivery, phase_node)->lane;
-        world->has_shed_unlinked |= lane->state != TG_LANE_OPEN;
+        if (lane->state != TG_LANE_OPEN)
+            world->shed_unlinked_ns = world->time.now_ns;
     }
 }
 
@@ -338,9 +341,6 @@ void sim_check_memory(const sim_process *process, const sim_core *core)
               "memory", "a core holds %zu bytes, and its share is %zu", processor->buffered_bytes,
               share);
     const size_t deliveries = processor->buffered_bytes / sizeof(tg_delivery);
-    /* Each break gives up the waits for sessions, whose links linger until the broker answers. */
-    const size_t lingering =
-        world->plan.sessions == 0 ? 0 : 128 * (70 * TG_SECOND / world->options->breaker.break_ns);
-    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + lingering + 2000, "memory",
+    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + 2000, "memory",
               "a core has %zu timers", core->sched.timers);
 }

@@ -60,7 +60,7 @@ BUGS = [
     Bug("poison that fills the buffer is never shed", "src/delivery/shed.c",
         "!has_more_to_try && make_room(processor)", "!has_more_to_try && false && make_room(processor)"),
     Bug("a silent link that holds messages is not replaced", "src/delivery/lane.c",
-        "can_go = lane->ordered ?", "can_go = true ?"),
+        "(!lane->ordered && lane->source->role_counts", "(false && lane->source->role_counts"),
     Bug("nothing wakes a core when the break is over", "src/delivery/processor.c",
         "status.state == TG_CIRCUIT_OPEN ? status.open_until_ns : TG_NEVER", "TG_NEVER"),
     Bug("a subscription's retry copy goes to its topic", "src/delivery/broker_servicebus.c",

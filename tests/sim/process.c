@@ -160,8 +160,17 @@ void sim_process_turn(sim_process *process, sim_core *core)
 
 static bool is_stuck_with_full_buffer(const tg_processor *processor)
 {
-    const tg_source *source = TG_CONTAINER_OF(processor->sources.next, tg_source, node);
-    return !tg_list_empty(&processor->sources) && !processor->broker->hands_back_free(source) &&
+    size_t held_bytes = 0;
+    bool holds_failing = false;
+    for (size_t phase = 0; phase < TG_PHASE_COUNT; phase++) {
+        TG_LIST_EACH (node, &processor->by_phase[phase]) {
+            const tg_delivery *delivery = TG_CONTAINER_OF(node, tg_delivery, phase_node);
+            held_bytes += sizeof *delivery + delivery->storage.len;
+            holds_failing |= delivery->trouble.failed_here &&
+                             !processor->broker->hands_back_free(delivery->lane->source);
+        }
+    }
+    return holds_failing && held_bytes == processor->buffered_bytes &&
            !tg_budget_has_room(processor);
 }
 

@@ -124,10 +124,10 @@ struct sim_world {
     tg_list armed;    /* those that strike within a few steps */
     bool unreachable; /* dials fail */
     bool has_refused_writes;
-    bool has_overflowed;    /* a message went back as it did not fit */
-    bool has_shed_unlinked; /* a shed message had no link to go back on */
-    uint32_t most_shed;     /* on one core */
-    bool has_lied;          /* about when a lock ends */
+    uint64_t overflowed_ns;    /* when a message last went back as it did not fit */
+    uint64_t shed_unlinked_ns; /* when a shed message last had no link to go back on */
+    uint32_t most_shed;        /* on one core */
+    bool has_lied;             /* about when a lock ends */
     uint64_t disturbed_until_ns;
 
     sim_message *messages;

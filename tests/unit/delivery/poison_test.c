@@ -133,6 +133,17 @@ Test(poison, does_not_beat_a_fresh_session_to_the_probe_when_the_broker_is_far_a
     rig_free(rig);
 }
 
+Test(poison, is_retried_among_a_backlog_after_the_clock_has_been_set)
+{
+    test_rig *rig = rig_new((rig_config){.options = "prefetch=50", .service_ns = TG_SECOND});
+    rig_publish(rig, 2000, 0);
+    rig->messages[0].poison = true;
+    rig_run(rig, 2 * TG_SECOND);
+    rig->time.sched.unix_offset_ns += (int64_t)TG_SECOND;
+    RIG_RUN_UNTIL(rig, rig->messages[0].calls == 2, 30 * TG_SECOND);
+    rig_free(rig);
+}
+
 Test(poison, that_could_fill_every_slot_leaves_room_for_healthy_messages)
 {
     for (rig_shape shape = RIG_PLAIN; shape <= RIG_SESSIONS; shape++) {
