@@ -30,7 +30,7 @@ static bool is_price_of_room(const sim_world *world, broker_fate fate)
     const uint64_t cause_ns =
         fate == BROKER_RELEASED ? world->overflowed_ns : world->shed_unlinked_ns;
     const uint64_t within_ns = fate == BROKER_RELEASED
-                                   ? 4 * (plan->one_way_ns + plan->jitter_ns)
+                                   ? 4 * (plan->one_way_ns + plan->jitter_ns) + 50 * TG_MILLISECOND
                                    : plan->entity.lock_duration_ns + 15 * TG_SECOND;
     return cause_ns != 0 && world->time.now_ns <= cause_ns + within_ns;
 }

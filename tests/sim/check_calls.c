@@ -341,6 +341,10 @@ void sim_check_memory(const sim_process *process, const sim_core *core)
               "memory", "a core holds %zu bytes, and its share is %zu", processor->buffered_bytes,
               share);
     const size_t deliveries = processor->buffered_bytes / sizeof(tg_delivery);
-    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + 2000, "memory",
+    /* On a stalled connection, each break leaves its 128 waits for sessions until they time out. */
+    const bool may_be_stalled = world->plan.sessions > 0 && sim_is_disturbed(world);
+    const size_t lingering =
+        may_be_stalled ? 128 * (70 * TG_SECOND / world->options->breaker.break_ns) : 0;
+    SIM_CHECK(world, core->sched.timers <= 2 * deliveries + 4 * lanes + lingering + 2000, "memory",
               "a core has %zu timers", core->sched.timers);
 }
