@@ -30,12 +30,11 @@ BUGS = [
         "released = {.state = TG_AMQP_RELEASED};",
         "released = {.state = TG_AMQP_MODIFIED, .delivery_failed = true};"),
     Bug("a stale outcome counts as a probe", "src/breaker/breaker.c",
-        "    record_unless_dropped(breaker, &own->window, ticket, outcome,",
+        "    if (outcome != TG_OUTCOME_SUCCESS || !tg_shard_try_success(",
         "    const tg_ticket now = {load_phase(breaker), ticket->admitted_ns,\n"
         "                           state_of(load_phase(breaker)) == TG_CIRCUIT_HALF_OPEN};\n"
-        "    record_unless_dropped(breaker, &own->window,\n"
-        "                          now.probe && outcome == TG_OUTCOME_SUCCESS ? &now : ticket,\n"
-        "                          outcome,"),
+        "    ticket = now.probe && outcome == TG_OUTCOME_SUCCESS ? &now : ticket;\n"
+        "    if (outcome != TG_OUTCOME_SUCCESS || !tg_shard_try_success("),
     Bug("every core may probe at once", "src/breaker/breaker.c",
         "if (ticket->probe)\n        refuse_until(breaker, TG_NEVER);", ""),
     Bug("a core trusts the last news, and does not ask the breaker", "src/delivery/call.c",
