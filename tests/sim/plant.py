@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-SEEDS = 20000
+SEEDS = 100000
 
 
 class Bug(NamedTuple):
