@@ -53,9 +53,7 @@ def heats(base: Setup) -> Iterator[Heat]:
     yield Heat("Credit", "Default flags", replace(base, credit=8, messages=2000), untuned)
     for links in [10, 100, 1000]:
         linked = replace(base, links=links, messages=5000)
-        credit_each = library(f"prefetch={links * base.credit - 1}")
-        contenders = pair | {OURS: credit_each, "tripgate, credit shared": library()}
-        yield Heat("Links", f"{links:,} links, one busy", linked, contenders)
+        yield Heat("Links", f"{links:,} links, one busy", linked, pair)
 
     table = "Other variations"
     yield Heat(table, "50 properties", replace(base, properties=50, messages=5000), pair)
