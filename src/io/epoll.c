@@ -210,7 +210,10 @@ tg_driver *tg_epoll_new(const tg_loop_config *config, tg_error *error)
     tg_list_init(&epoll->finished);
     epoll->batch = (int)config->batch;
     epoll->events = tg_calloc(config->batch, sizeof *epoll->events);
-    epoll->buffer_size = config->buffer_size;
+    /* Reads of whole pages keep the kernel's copy at one offset from its source, which measures at
+     * twice the CPU per message on AMD EPYC. */
+    const bool is_whole_pages = config->buffer_size % (4 * TG_KIB) == 0;
+    epoll->buffer_size = config->buffer_size - (is_whole_pages ? TG_CACHE_LINE : 0);
     epoll->buffer = tg_calloc_aligned(1, config->buffer_size);
     return &epoll->driver;
 }
