@@ -105,8 +105,12 @@ static void on_flow(void *context)
     broker_consumer *consumer = context;
     broker_link *link = &consumer->link;
     broker_link_touch(link);
-    if (!tg_amqp_link_draining(link->amqp))
+    if (!tg_amqp_link_draining(link->amqp)) {
         tg_timer_cancel(link->conn->broker->sched, &consumer->drain_delay);
+        /* It keeps its place, or whoever got the last message would get the next one too. */
+        if (tg_list_linked(&consumer->turn))
+            return;
+    }
     broker_consumer_wake(consumer);
 }
 
