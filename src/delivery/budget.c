@@ -22,8 +22,7 @@ void tg_budget_init(tg_processor *processor)
     };
 }
 
-/* What is left of shed messages is bounded by their number instead. */
-static size_t held_bytes(const tg_processor *processor)
+size_t tg_budget_held_bytes(const tg_processor *processor)
 {
     return processor->buffered_bytes - processor->counts[TG_PHASE_SHED] * sizeof(tg_delivery);
 }
@@ -34,7 +33,7 @@ static size_t free_bytes(const tg_processor *processor)
     size_t budget = processor->budget.planned;
     if (processor->gate != TG_GATE_PROBING)
         budget -= budget / 8;
-    return budget - TG_MIN(held_bytes(processor), budget);
+    return budget - TG_MIN(tg_budget_held_bytes(processor), budget);
 }
 
 bool tg_budget_has_room(const tg_processor *processor)
@@ -109,7 +108,7 @@ bool tg_budget_admits(const tg_lane *lane, size_t size, size_t others)
         return true;
     if (budget->turn == lane)
         budget->turn_until_ns = processor->sched->now_ns + TURN_SILENCE_NS;
-    const size_t before = held_bytes(processor) + others;
+    const size_t before = tg_budget_held_bytes(processor) + others;
     if (before > budget->planned)
         return before + size <= TG_MAX(budget->share, budget->planned + budget->overdraft);
     if (before + size > budget->planned)

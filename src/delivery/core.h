@@ -122,6 +122,11 @@ static inline uint32_t tg_processor_limit(const tg_processor *processor)
     return TG_MIN(processor->slots, processor->recovery.ramp);
 }
 
+static inline uint32_t tg_processor_slots_taken(const tg_processor *processor)
+{
+    return processor->counts[TG_PHASE_RUNNING] + processor->counts[TG_PHASE_PAUSING];
+}
+
 /* dispatch.c: who runs next. */
 
 /* Runs a new delivery now if nothing stands in its way, and queues it otherwise. */
@@ -217,6 +222,8 @@ void tg_measure_failure(const tg_processor *processor, tg_verdict verdict, const
 /* budget.c: the memory for messages. */
 
 void tg_budget_init(tg_processor *processor);
+/* Without what is left of shed messages, which is bounded by their number instead. */
+size_t tg_budget_held_bytes(const tg_processor *processor);
 bool tg_budget_has_room(const tg_processor *processor);
 /* The most credit that a lane which wants some may have. */
 uint64_t tg_budget_afford(tg_lane *lane);

@@ -57,8 +57,10 @@ static bool is_hungry(tg_lane *lane)
     lane->prefetch.received = lane->received;
     lane->prefetch.until_ns = processor->sched->now_ns + HUNGER_PERIOD_NS;
     const bool is_still = arrivals > processor->slots || tg_count_in_window(lane->counts) > 0;
-    return (was_hungry ? is_still : arrivals > 0 && lane->credit == 0) &&
-           !tg_lane_is_past(lane, lane->prefetch.until_ns);
+    const bool hungry = was_hungry ? is_still : arrivals > 0 && lane->credit == 0;
+    if (hungry) /* for a review when the period is over */
+        (void)tg_lane_is_past(lane, lane->prefetch.until_ns);
+    return hungry;
 }
 
 /* An equal part among the hungry, as soon as the others have let go of it. */

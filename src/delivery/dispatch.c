@@ -6,10 +6,8 @@
 
 static bool has_free_slot(const tg_processor *processor)
 {
-    const uint32_t taken =
-        processor->counts[TG_PHASE_RUNNING] + processor->counts[TG_PHASE_PAUSING];
-    return taken < tg_processor_limit(processor) && !processor->throttled &&
-           processor->inline_spent_ns < INLINE_BUDGET_NS;
+    return tg_processor_slots_taken(processor) < tg_processor_limit(processor) &&
+           !processor->throttled && processor->inline_spent_ns < INLINE_BUDGET_NS;
 }
 
 bool tg_dispatch_is_usable(const tg_delivery *delivery)

@@ -10,7 +10,7 @@ void tg_measure_turn(tg_processor *processor)
 {
     tg_stats *stats = processor->stats;
     const uint32_t *counts = processor->counts;
-    tg_counter_set(&stats->in_flight, counts[TG_PHASE_RUNNING] + counts[TG_PHASE_PAUSING]);
+    tg_counter_set(&stats->in_flight, tg_processor_slots_taken(processor));
     tg_counter_set(&stats->backing_off,
                    counts[TG_PHASE_BACKING_OFF] + counts[TG_PHASE_ASIDE] + counts[TG_PHASE_SHED]);
     tg_counter_set(&stats->credit, processor->credit);

@@ -102,8 +102,7 @@ static void hand_back_a_batch(tg_processor *processor)
 /* Nothing new is left to try, and one of these may be healthy. */
 static void start_over(tg_processor *processor)
 {
-    const uint32_t count = processor->counts[TG_PHASE_SHED];
-    bool needs_a_probe = processor->buffered_bytes == count * sizeof(tg_delivery);
+    bool needs_a_probe = tg_budget_held_bytes(processor) == 0;
     const int64_t began_ms =
         tg_sched_unix_ms(processor->policy_time) -
         (int64_t)((processor->policy_time->now_ns - processor->shedding.since_ns) / TG_MILLISECOND);

@@ -135,9 +135,7 @@ uint64_t tg_verdict_backoff_ns(const tg_delivery *delivery)
 static bool would_crowd_out(tg_delivery *delivery)
 {
     const tg_processor *processor = delivery->processor;
-    const uint32_t *counts = processor->counts;
-    const uint32_t ahead =
-        counts[TG_PHASE_RUNNING] + counts[TG_PHASE_PAUSING] + counts[TG_PHASE_READY];
+    const uint32_t ahead = tg_processor_slots_taken(processor) + processor->counts[TG_PHASE_READY];
     return processor->gate == TG_GATE_FLOWING && ahead >= processor->slots &&
            !tg_breaker_succeeded_since(processor->config.team->breaker, delivery->started_ns) &&
            looks_like_outage(delivery);
