@@ -1,4 +1,5 @@
 # One Criterion program for each folder of unit/, named test-FOLDER. All may use support/.
+# unit/FOLDER tests src/FOLDER, and unit/tools tests tools/.
 pkg_check_modules(criterion REQUIRED IMPORTED_TARGET criterion)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
@@ -13,7 +14,7 @@ endif()
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*)
 foreach(suite IN LISTS suites)
-  file(GLOB suite_sources CONFIGURE_DEPENDS unit/${suite}/*.c)
+  file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS unit/${suite}/*.c)
   add_executable(test-${suite} ${suite_sources})
   target_link_libraries(test-${suite} PRIVATE test_support)
 endforeach()

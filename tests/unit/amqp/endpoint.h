@@ -3,12 +3,10 @@
 #define TG_TEST_ENDPOINT_H
 
 #include "amqp/link.h"
+#include "support/contains.h"
 #include "support/virtual_time.h"
 
 #include <criterion/criterion.h>
-
-#define assert_contains(text, part)                                                                \
-    cr_assert(strstr(text, part) != NULL, "\"%s\" is not in \"%s\"", part, text)
 
 typedef struct seen_message {
     uint32_t id;

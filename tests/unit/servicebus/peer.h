@@ -5,12 +5,10 @@
 #include "amqp/encode.h"
 #include "amqp/message.h"
 #include "servicebus/cbs.h"
+#include "support/contains.h"
 #include "support/virtual_time.h"
 
 #include <criterion/criterion.h>
-
-#define expect_contains(text, part)                                                                \
-    cr_expect(strstr(text, part) != NULL, "\"%s\" is not in \"%s\"", part, text)
 
 enum {
     PEER_REQUESTS_MAX = 4096,

@@ -1,6 +1,6 @@
 /* Nothing here opens a socket: routes and identities are only worked out. */
 #include "base/secret.h"
-#include "peer.h"
+#include "support/contains.h"
 #include "uplink/destination.h"
 
 #include <stdio.h>

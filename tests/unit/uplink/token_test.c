@@ -1,5 +1,5 @@
 #include "base/secret.h"
-#include "peer.h"
+#include "support/contains.h"
 #include "uplink/credential.h"
 
 #include <signal.h>
