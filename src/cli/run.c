@@ -30,7 +30,7 @@ static tg_router *make_router(int argc, char **argv, bool *has_file, tg_error *e
     if (parsed && (*has_file || tg_options_given(options, "handler")))
         router = tg_router_discover(options, error);
     else if (parsed)
-        *error = (tg_error){TG_ERROR_INVALID, "--handler is required; see tripgate --help"};
+        *error = (tg_error){TG_ERROR_INVALID, "--handler is required; see tripgate run --help"};
     tg_options_free(options);
     return router;
 }

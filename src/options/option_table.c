@@ -34,115 +34,115 @@
 const tg_option tg_option_table[] = {
     HEADING("Routes"),
     TEXT("config", config, "FILE",
-         "A YAML file of routes, whose keys are these options' names. Flags and variables override "
-         "its top level. SIGHUP reloads it."),
-    TEXT("route", route, "NAME", "Only this route of the file."),
+         "A YAML file of routes, with these options as keys. Flags and variables override its top "
+         "level. SIGHUP reloads it."),
+    TEXT("route", route, "NAME", "Use only this route of the file."),
 
     HEADING("Broker"),
     TEXT("url", broker.url, "URL",
-         "The broker, as amqp[s]://[USER:PASSWORD@]HOST[:PORT]. For a cluster, add more of "
-         ",HOST[:PORT].",
+         "The broker: amqp[s]://[USER:PASSWORD@]HOST[:PORT], with more of ,HOST[:PORT] for a "
+         "cluster.",
          REREAD(broker.url_file)),
     LIST("source", policy.sources, "ADDRESS",
-         "Where to receive from: a queue, TOPIC/subscriptions/SUB on Service Bus, or /queues/NAME "
-         "on RabbitMQ. All sources share one breaker. The variable may list several with commas.",
+         "A queue to receive from, TOPIC/subscriptions/SUB on Service Bus, or /queues/NAME on "
+         "RabbitMQ. Sources share one breaker. The variable takes commas.",
          .variable_commas = true),
-    TEXT("user", broker.user, "NAME", "The user name, instead of the one in the URL."),
-    TEXT("password", broker.password, "PASSWORD", "The password, instead of the one in the URL.",
+    TEXT("user", broker.user, "NAME", "Overrides the URL's user name."),
+    TEXT("password", broker.password, "PASSWORD", "Overrides the URL's password.",
          REREAD(broker.password_file), .exact = true),
     TEXT("virtual-host", broker.virtual_host, "NAME",
-         "The virtual host, which is sent as the host name in the AMQP open."),
+         "The virtual host, sent as the AMQP open's hostname."),
     TEXT("connection-string", broker.connection_string, "TEXT",
          "A Service Bus connection string, instead of a URL.",
          REREAD(broker.connection_string_file)),
     TEXT("namespace", broker.namespace_host, "HOST",
-         "A Service Bus namespace to reach with Microsoft Entra credentials, instead of a URL."),
+         "A Service Bus namespace to sign in to with Microsoft Entra, instead of a URL."),
     TEXT("ca-file", broker.tls.ca_file, "PATH",
-         "PEM certificates to verify the broker with, instead of the system's."),
+         "PEM certificates to trust for the broker, instead of the system's."),
     TEXT("cert-file", broker.tls.cert_file, "PATH",
-         "A PEM client certificate to show the broker, followed by its chain."),
+         "A PEM client certificate and its chain, for the broker."),
     TEXT("key-file", broker.tls.key_file, "PATH",
-         "The PEM key of that certificate, if it is in a file of its own."),
-    SWITCH("anonymous", broker.anonymous,
-           "Sign in anonymously, although there is a client certificate to sign in with."),
+         "The client certificate's PEM key, if in a separate file."),
+    SWITCH("anonymous", broker.anonymous, "Sign in anonymously, not with the client certificate."),
     SWITCH("websocket", broker.websocket, "Carry AMQP over WebSocket."),
     TEXT("proxy", broker.proxy, "URL",
-         "An HTTP proxy on the way to the broker, as http://[USER:PASSWORD@]HOST[:PORT]. Else "
-         "HTTPS_PROXY, for WebSocket and for Entra.",
+         "An HTTP proxy for the broker: http://[USER:PASSWORD@]HOST[:PORT]. WebSocket and Entra "
+         "default to HTTPS_PROXY.",
          REREAD(broker.proxy_file)),
     DURATION("broker-timeout", broker.timeout_ns, "1m", "1ms", "1h",
-             "How long the broker has for one operation, such as connecting."),
+             "The time limit for one broker operation, such as connecting."),
     DURATION("idle-timeout", broker.idle_timeout_ns, "1m", "100ms", "1h",
-             "Reconnect when the broker has sent nothing, not even a heartbeat, for this long."),
+             "Reconnect after this long without a frame or a heartbeat."),
     SIZE("max-frame-size", broker.max_frame_size, "64KiB", "512B", "16MiB",
-         "The largest AMQP frame to accept. A larger message arrives in several."),
+         "The largest AMQP frame to accept. Messages may span frames."),
 
     HEADING("Service Bus credentials"),
     CHOICE("credential", broker.entra.kind, "auto|secret|workload|managed|command",
-           "How to get Microsoft Entra tokens. Auto takes the one that is configured, and never "
-           "probes: on a virtual machine, say managed."),
-    TEXT("tenant-id", broker.entra.tenant_id, "ID", "The Entra tenant. Else AZURE_TENANT_ID."),
+           "How to get Microsoft Entra tokens. Auto uses what is configured; on a virtual machine, "
+           "choose managed."),
+    TEXT("tenant-id", broker.entra.tenant_id, "ID",
+         "The Entra tenant. Defaults to AZURE_TENANT_ID."),
     TEXT("client-id", broker.entra.client_id, "ID",
-         "The application, or a user-assigned managed identity. Else AZURE_CLIENT_ID."),
+         "The application or user-assigned managed identity. Defaults to AZURE_CLIENT_ID."),
     TEXT("client-secret", broker.entra.client_secret, "SECRET",
-         "The application's secret. Else AZURE_CLIENT_SECRET.",
+         "The application's secret. Defaults to AZURE_CLIENT_SECRET.",
          REREAD(broker.entra.client_secret_file)),
     TEXT("federated-token-file", broker.entra.federated_token_file, "PATH",
-         "The workload identity's token, read at each exchange. Else AZURE_FEDERATED_TOKEN_FILE."),
+         "The workload identity's token, reread at each exchange. Defaults to "
+         "AZURE_FEDERATED_TOKEN_FILE."),
     TEXT("authority-host", broker.entra.authority_host, "URL",
-         "Where those two are exchanged. Else AZURE_AUTHORITY_HOST, else "
+         "Entra's sign-in service. Defaults to AZURE_AUTHORITY_HOST, or "
          "https://login.microsoftonline.com."),
     TEXT("identity-endpoint", broker.entra.identity_endpoint, "URL",
-         "Where a managed identity's tokens come from. Else IDENTITY_ENDPOINT, else the virtual "
+         "The managed identity's token endpoint. Defaults to IDENTITY_ENDPOINT, or the virtual "
          "machine's metadata service."),
     TEXT("identity-header", broker.entra.identity_header, "SECRET",
-         "What that endpoint demands on App Service and Container Apps. Else IDENTITY_HEADER.",
+         "The identity endpoint's secret on App Service and Container Apps. Defaults to "
+         "IDENTITY_HEADER.",
          REREAD(broker.entra.identity_header_file)),
     TEXT("token-command", broker.entra.token_command, "COMMAND",
          "A shell command that prints a token, bare or as the Azure CLI's JSON.",
          REREAD(broker.entra.token_command_file)),
     DURATION("token-timeout", broker.entra.timeout_ns, "30s", "10ms", "10m",
-             "How long getting one Entra token may take."),
+             "The time limit for getting an Entra token."),
     DURATION("sas-lifetime", broker.sas_lifetime_ns, "1h", "2s", "1d",
-             "How long the tokens that a connection string's key signs are good for."),
+             "The lifetime of tokens signed with a connection string's key."),
 
     HEADING("Handler"),
     TEXT("handler", handler.spec, "HANDLER",
-         "What handles each message: http[s]://HOST[:PORT][/PATH], unix:PATH[:/URL], "
-         "exec:COMMAND (a process for each), worker:COMMAND (long-lived processes), or accept, "
-         "which completes everything and is for benchmarks.",
+         "What handles each message: http[s]://HOST[:PORT][/PATH], unix:PATH[:/URL], exec:COMMAND "
+         "(a process per message), worker:COMMAND (long-lived processes), or accept (completes "
+         "everything, for benchmarks).",
          REREAD(handler.spec_file)),
     COUNT("concurrency", concurrency, "8", "1", "65536",
-          "Messages being handled at once, for each route; with --sessions, sessions. Auto "
-          "finds what the service has room for.",
+          "Calls in progress at once, per route; with --sessions, open sessions. Auto adapts to "
+          "the service's capacity.",
           .word = "auto"),
     COUNT("max-concurrency", policy.max_concurrency, "1024", "1", "65536",
-          "The most that --concurrency auto may reach."),
+          "The ceiling for --concurrency auto."),
     DECIMAL("rate", policy.rate, "off", "0.0001", "10000000",
-            "The most calls a second for each route, spread evenly. A batch is one call; "
-            "retries and probes count too.",
+            "The most calls a second, per route, evenly spaced. Retries and probes count, and a "
+            "batch is one call. Off is unlimited.",
             .word = "off"),
     COUNT("workers", handler.workers, "auto", "1", "1024",
-          "Processes that a worker: handler keeps. They share --concurrency. Auto is 8, with no "
-          "more than one for each handler slot and at least one for each core.",
+          "Processes of a worker: handler, which share --concurrency. Auto is 8, but at most "
+          "--concurrency and at least --cores.",
           .word = "auto"),
     COUNT("batch", policy.batch, "1", "1", "10000",
-          "The most messages in one call, for an HTTP or worker: handler. --concurrency then "
-          "counts calls."),
+          "The most messages in one call to an HTTP or worker: handler."),
     DURATION("batch-wait", policy.batch_wait_ns, "5ms", "0", "1m",
              "How long a message may wait for its batch to fill."),
     SIZE("batch-bytes", policy.batch_bytes, "1MiB", "1KiB", "1GiB",
-         "The most that a batch's messages may take together. A larger one is called alone."),
+         "The largest batch. A message above this size is sent alone."),
     DURATION("handler-timeout", policy.handler_timeout_ns, "45s", "1ms", "1d",
-             "How long one call may take. A timeout is a retry verdict."),
+             "The time limit for one call. A timeout counts as a retry verdict."),
     DURATION("handler-total-timeout", policy.handler_total_timeout_ns, DERIVED, "1ms", "1d",
-             "How long a call and its in-place retries may take together. The default rises to "
+             "The time limit for a call and its --call-retries. The default is at least "
              "--handler-timeout."),
     COUNT("call-retries", policy.call_retries, "0", "0", "100",
-          "How often to repeat a failed call in place, keeping its slot, before the message "
-          "backs off."),
+          "How often to repeat a failed call, keeping its slot, before the attempt fails."),
     DURATION("call-retry-delay", policy.call_retry_delay_ns, "1s", "0", "1h",
-             "The wait before the first in-place retry. It doubles, with jitter."),
+             "The wait before the first of --call-retries. It doubles, with jitter."),
     LIST("handler-header", handler.headers, "'NAME: VALUE'", "A header to add to each request.",
          REREAD(handler.header_files)),
     TEXT("handler-token-command", handler.token_command, "COMMAND",
@@ -150,160 +150,162 @@ const tg_option tg_option_table[] = {
          "as the Azure CLI's JSON.",
          REREAD(handler.token_command_file)),
     TEXT("handler-scope", handler.scope, "SCOPE",
-         "Get that token with the Microsoft Entra credential, for this scope, such as "
+         "Get the handler's bearer token from Microsoft Entra for this scope, such as "
          "api://orders/.default."),
     CHOICE("protocol", handler.protocol, "plain|json|cloudevents|dapr",
-           "How an HTTP handler is spoken to. Plain posts the body as it is; json, which --batch "
-           "turns plain into, posts an array of messages."),
+           "The format of HTTP calls. Plain posts the body unchanged; json posts an array of "
+           "messages, and replaces plain with --batch."),
     TEXT("dapr-consumer-id", dapr_consumer_id, "NAME",
-         "Without --source, read each topic of a Dapr app from this subscription; with --url, from "
-         "the queue NAME-TOPIC. Otherwise a topic is a queue's name."),
-    TEXT("dapr-listen", dapr_listen, "HOST:PORT|off",
-         "Where to answer a Dapr app that waits for its sidecar. The default is 127.0.0.1:3500, if "
-         "that is free."),
+         "Without --source, read each topic of a Dapr app from TOPIC/subscriptions/NAME, or with "
+         "--url from the queue NAME-TOPIC. By default, from the queue TOPIC."),
+    TEXT(
+        "dapr-listen", dapr_listen, "HOST:PORT|off",
+        "Where to answer a Dapr app's check for its sidecar. Defaults to 127.0.0.1:3500, if free."),
     SWITCH("dapr-raw-payload", handler.dapr_raw_payload,
-           "Give a Dapr app every body as binary data, as a subscription's rawPayload asks."),
+           "Give a Dapr app every body as binary data, like rawPayload."),
     LIST("properties", handler.properties, "all|none|NAME",
-         "Which of a message's properties the handler is shown, in any letter case. The default "
-         "is all, but one large property can pass a server's limit on headers.",
+         "The application properties to pass to the handler, in any letter case; by default, all. "
+         "A large one can exceed a server's header limit.",
          .commas = true),
     CHOICE("http-version", handler.http_version, "auto|1.1|2",
-           "How the handler is called. Auto is HTTP/1.1 in plain text, and HTTP/2 over TLS if the "
-           "service offers it."),
+           "The handler's HTTP version. Auto is 1.1, or 2 over TLS if offered."),
     LIST("verdict", handler.verdicts, "STATUS=VERDICT",
-         "Changes what an HTTP status or an exit code means, as in 404=dead-letter, "
-         "5xx=unavailable or 2=discard.",
+         "Override the verdict for an HTTP status or exit code: 404=dead-letter, 5xx=unavailable, "
+         "2=discard.",
          .commas = true),
     TEXT("handler-ca-file", handler.tls.ca_file, "PATH",
-         "PEM certificates to verify an https handler with, instead of the system's."),
+         "PEM certificates to trust for the handler, instead of the system's."),
     TEXT("handler-cert-file", handler.tls.cert_file, "PATH",
-         "A PEM client certificate to show an https handler, followed by its chain."),
+         "A PEM client certificate and its chain, for the handler."),
     TEXT("handler-key-file", handler.tls.key_file, "PATH",
-         "The PEM key of that certificate, if it is in a file of its own."),
+         "The client certificate's PEM key, if in a separate file."),
     TEXT("health-url", policy.health_url, "URL",
-         "Receive nothing until a GET of this answers 2xx, and probe a half-open circuit with it "
-         "instead of with messages. It is http[s]://... or unix:PATH[:/URL].",
+         "Receive nothing until a GET of this http[s]: or unix: URL answers 2xx. It also replaces "
+         "messages as the circuit's probe.",
          .secret = true),
     DURATION("health-timeout", policy.health_timeout_ns, "5s", "1ms", "1h",
-             "How long the health URL has to answer."),
+             "The time limit for a health check."),
     SWITCH("unwrap-data-contract", policy.unwrap_data_contract,
-           "Where a body is a string or byte array in .NET's DataContract binary XML, give the "
-           "handler the value alone."),
+           "Unwrap a string or byte array from .NET's DataContract binary XML before calling the "
+           "handler."),
     TEXT("event-type-property", policy.event_type_property, "NAME",
          "The application property that holds a message's event type.", .initial = "EventTypeId"),
 
     HEADING("Delivery"),
     COUNT("prefetch", policy.prefetch, "0", "0", "1000000",
-          "Messages to fetch ahead of the free handler slots, for each route. With "
-          "--concurrency auto, the default is auto.",
+          "Messages to fetch beyond the free handler slots, per route. Defaults to auto with "
+          "--concurrency auto.",
           .word = "auto", .word_value = TG_PREFETCH_AUTO),
     SIZE("max-buffer", policy.max_buffer, "256MiB", "1KiB", "1024GiB",
-         "Memory for the messages that a route holds. Up to half of it is kept for a "
-         "message of unforeseen size; credit stops when the rest is full."),
+         "Memory for a route's messages, up to half of it in reserve for unexpectedly large ones. "
+         "Receiving pauses when the rest is full."),
     SIZE("max-message-size", policy.max_message_size, "128MiB", "256B", "1GiB",
-         "A larger message is rejected unread where that is safe. Elsewhere its link stops and "
-         "the message stays on the broker."),
+         "A larger message is rejected where that cannot lose it. Otherwise it stays on the "
+         "broker, and its source stops."),
     COUNT("max-attempts", policy.max_attempts, "5", "1", "1000000",
-          "Failures that were the message's own fault, after which it is dead-lettered."),
+          "Dead-letter a message after this many failures of its own. Failures during an outage do "
+          "not count."),
     LIST("kind-property", policy.kind_properties, "NAME",
-         "An application property, such as a tenant, whose values can have outages of their own. "
-         "A message's source and event type always count.",
+         "An application property, such as a tenant, whose values can have separate outages. With "
+         "the source and event type, it makes a message's kind.",
          .commas = true),
     DECIMAL("poison-percent", policy.poison_percent, "1", "0", "100",
-            "The share of a kind's messages that may be poison. When more of them fail it is an "
-            "outage, and they spend no attempts."),
-    DURATION("partial-outage-limit", policy.partial_outage_limit_ns, "1d", "1ms", "365d",
-             "How long a message that draws retry is kept while others succeed.", .word = "off"),
+            "The largest share of a kind's messages to treat as poison. More failures than that "
+            "are an outage, and use no attempts."),
+    DURATION(
+        "partial-outage-limit", policy.partial_outage_limit_ns, "1d", "1ms", "365d",
+        "Dead-letter a message that has got retry verdicts for this long while others succeed.",
+        .word = "off"),
     DURATION("retry-delay", policy.retry_delay_ns, "2s", "1ms", "7d",
              "The wait before a message's second attempt. It doubles, with jitter."),
     DURATION("retry-max-delay", policy.retry_max_delay_ns, "1m", "1ms", "7d",
              "The longest wait between attempts."),
     TEXT("retry-queue", policy.retry_queue, "QUEUE",
-         "Send copies of messages to this queue, for sources that cannot take their own. It "
-         "becomes a source too."),
+         "A queue for retry copies, when a source such as a subscription cannot take them. It is "
+         "also received from."),
     SWITCH("retry-hold", policy.retry_hold,
-           "Never replace a message by a copy: it waits in memory, under its lock."),
+           "Keep failed messages locked in memory instead of sending retry copies."),
     DURATION("give-up-after", policy.give_up_after_ns, "off", "1ms", "365d",
              "Dead-letter a message that still fails after this long, even in an outage.",
              .word = "off"),
     DURATION("throttle-max", policy.throttle_max_ns, "1m", "1ms", "1d",
-             "The longest pause that a handler's Retry-After can ask for."),
+             "The longest Retry-After to honour."),
     TEXT("dead-letter-address", policy.dead_letter_address, "ADDRESS",
-         "On a broker other than Service Bus: send dead letters here, then complete them."),
+         "Not for Service Bus: send dead letters to this address."),
     CHOICE("dead-letter", policy.dead_letter_reject, "|reject",
-           "On a broker other than Service Bus: reject dead letters. The broker may drop them; "
-           "RabbitMQ does, unless the queue has a dead-letter exchange."),
+           "Not for Service Bus: reject dead letters. The broker may drop them, as RabbitMQ does "
+           "without a dead-letter exchange."),
     SWITCH("reply", policy.replies,
-           "Send the handler's reply to the message's reply-to address, before completing the "
-           "message."),
+           "Send the handler's reply to the message's reply-to address before completing it."),
     TEXT("publish-to", policy.publish_to, "ADDRESS",
-         "Send the handler's reply here, before completing the message. With --reply, only that of "
-         "a message without a reply-to."),
+         "Send the handler's reply here before completing the message. With --reply, only if it "
+         "has no reply-to."),
     DURATION("stop-timeout", policy.stop_timeout_ns, "30s", "0", "1d",
-             "How long running handlers have to finish when the receiver stops."),
+             "How long running calls may take to finish at shutdown."),
 
     HEADING("Circuit breaker"),
     CHOICE("breaker", policy.breaker_mode, "on|off|observe",
-           "With observe it changes state and reports, but stops nothing."),
+           "Observe reports the circuit's state but never stops receiving."),
     TEXT("endpoint", endpoint, "NAME",
-         "The breaker's name in logs and events, if not the first source."),
+         "The breaker's name in logs and events. Defaults to the first source."),
     COUNT("breaker-min-throughput", breaker.min_throughput, BREAKER_DEFAULT, "1", "1000000000",
-          "Outcomes that the window needs before its ratio is judged."),
+          "The fewest calls in the window for a percentage to open the circuit."),
     DECIMAL("breaker-failure-percent", breaker.failure_percent, BREAKER_DEFAULT, "0.001", "100",
             "The share of failures in the window that opens the circuit."),
     DURATION("breaker-window", breaker.window_ns, BREAKER_DEFAULT, "1ms", "1d",
-             "How long an outcome counts."),
+             "The sliding window in which calls are counted."),
     DURATION("breaker-break", breaker.break_ns, BREAKER_DEFAULT, "1ms", "1d",
-             "How long the circuit stays open before a probe, once breaks have stopped doubling."),
+             "How long the circuit stays open before a probe, once --breaker-first-break has "
+             "doubled up to it."),
     DURATION("breaker-first-break", breaker.first_break_ns, "1s", "1ms", "1d",
-             "The first break. Each failed probe doubles it, up to --breaker-break.",
+             "How long the circuit stays open at first. Each failed probe doubles it.",
              .word = "off"),
     COUNT("breaker-probes", breaker.probes, BREAKER_DEFAULT, "1", "1000000",
           "Successful probes in a row that close the circuit."),
     COUNT("breaker-consecutive", breaker.consecutive, BREAKER_DEFAULT, "1", "1024",
-          "Open when this many different messages fail with no success between them.",
-          .word = "off"),
+          "Open the circuit when this many different messages fail in a row.", .word = "off"),
     SWITCH("breaker-count-permanent", breaker.count_permanent,
            "Count dead-letter verdicts as failures."),
     LIST("breaker-exclude", policy.breaker_exclude, "KIND",
-         "A kind of failure that the breaker does not count.", .commas = true),
-    DECIMAL("breaker-jitter", breaker.break_jitter, BREAKER_DEFAULT, "0", "1",
-            "Lengthen each break by up to this fraction, so that a fleet does not return at once."),
+         "A kind of failure, as logged, that the breaker ignores.", .commas = true),
+    DECIMAL(
+        "breaker-jitter", breaker.break_jitter, BREAKER_DEFAULT, "0", "1",
+        "Lengthen each break at random by up to this fraction, to spread out a fleet's probes."),
     DECIMAL("breaker-break-factor", breaker.break_factor, BREAKER_DEFAULT, "1", "100",
             "Multiply the break by this after each failed probe."),
     DURATION("breaker-break-max", breaker.break_max_ns, BREAKER_DEFAULT, "1ms", "1d",
-             "The longest that a break may grow to.", .word = "off"),
+             "The ceiling for --breaker-break-factor.", .word = "off"),
     DURATION("breaker-slow", breaker.slow_ns, BREAKER_DEFAULT, "1us", "1d",
-             "A call that takes longer than this is slow.", .word = "off"),
+             "Count calls longer than this as slow.", .word = "off"),
     DECIMAL("breaker-slow-percent", breaker.slow_percent, BREAKER_DEFAULT, "0.001", "100",
             "The share of slow calls in the window that opens the circuit."),
     SWITCH("breaker-trip-on-success", breaker.trip_on_success,
-           "Judge the window after successes too, not only after failures."),
+           "Check the thresholds after successes too, not only after failures."),
 
     HEADING("Service Bus"),
     SWITCH("sessions", policy.sessions, "Receive sessions, one message at a time in each."),
     LIST("session", policy.session_ids, "ID", "Receive this session, not the next available.",
          .exact = true),
     DURATION("session-idle", policy.session_idle_ns, "30s", "1ms", "1d",
-             "Let go of a session that has been empty for this long."),
+             "Release a session that has been empty this long."),
     COUNT("session-turn", policy.session_turn, "1000", "1", "1000000000",
           "Messages after which a session gives way to a waiting one."),
     DURATION("lock-renewal-max", policy.lock_renewal_max_ns, DERIVED, "0", "1d",
-             "How long to keep renewing the lock of a message whose handler is running. The "
-             "default rises to the handler's timeouts."),
+             "How long to renew a message's lock while its handler runs. The default is at least "
+             "the handler's timeouts."),
     DURATION("link-silence", policy.link_silence_ns, "5m", "100ms", "1d",
-             "Attach a receiver anew when it has heard nothing for this long."),
+             "Reattach a link that has received nothing for this long."),
 
     HEADING("Inbox"),
     TEXT("inbox", inbox.location, "STORE",
-         "Remember the ids of handled messages, and complete a repeat without the handler: "
-         "sqlite:PATH on one host, or postgresql://[USER[:PASSWORD]@]HOST[:PORT]/DATABASE.",
+         "Skip duplicates by storing the ids of handled messages: sqlite:PATH on one host, or "
+         "postgresql://[USER[:PASSWORD]@]HOST[:PORT]/DATABASE.",
          REREAD(inbox.location_file)),
     DURATION("inbox-retention", inbox.retention_ns, "7d", "1s", "3650d",
              "How long an id is remembered."),
     TEXT("inbox-scope", inbox.scope, "NAME",
-         "Receivers with the same scope and source share their ids. By default, the broker's host "
-         "name and virtual host."),
+         "Receivers with the same scope and source share ids. Defaults to the broker's host name "
+         "and virtual host."),
 
     HEADING("NimBus"),
     TEXT("nimbus-endpoint", policy.nimbus_endpoint, "NAME",
@@ -318,68 +320,61 @@ const tg_option tg_option_table[] = {
 
     HEADING("Cores and I/O"),
     COUNT("cores", cores, "auto", "1", "1024",
-          "Workers, each pinned to a CPU; no more than --concurrency. Auto takes what the CPUs "
-          "and the cgroup's quota allow, at most one for every 8 of --concurrency, or 4 if that is "
-          "auto.",
+          "Threads, each pinned to a CPU; at most --concurrency. Auto follows the CPUs, the "
+          "cgroup's quota and --concurrency.",
           .word = "auto"),
-    ROW(CPUS, "cpus", cpus, "LIST",
-        "The CPUs to pin workers to, such as 0-3,8, instead of any that the process may use."),
+    ROW(CPUS, "cpus", cpus, "LIST", "The CPUs to pin threads to, such as 0-3,8."),
     CHOICE("io", loop.backend, "auto|uring|epoll",
-           "Auto takes io_uring or, where that is blocked, epoll, and logs why."),
+           "Auto uses io_uring, or epoll where io_uring is blocked."),
     SWITCH("sqpoll", loop.sqpoll,
-           "Have a kernel thread take each ring's submissions, which saves system calls and "
-           "costs CPU."),
+           "Poll io_uring from a kernel thread: fewer system calls, more CPU."),
     DURATION("busy-poll", loop.busy_poll_ns, "off", "1us", "1h",
-             "How long a worker spins for work before it sleeps.", .word = "off"),
+             "How long an idle thread spins before it sleeps.", .word = "off"),
     DURATION("coalesce", policy.coalesce_ns, "200us", "20us", "10ms",
-             "How long a worker on io_uring may let a fast stream of messages gather, so that it "
-             "wakes less often. Only with an inline handler.",
+             "How long a thread may let a fast stream gather, to wake less often. Only on io_uring "
+             "with an inline handler.",
              .word = "off"),
     COUNT("ring-size", loop.ring_entries, "auto", "8", "32768",
-          "Entries in each worker's submission ring.", .word = "auto"),
-    COUNT("recv-buffers", loop.buffer_count, "auto", "2", "32768",
-          "Receive buffers for each worker.", .word = "auto"),
+          "Submission ring entries per thread.", .word = "auto"),
+    COUNT("recv-buffers", loop.buffer_count, "auto", "2", "32768", "Receive buffers per thread.",
+          .word = "auto"),
     SIZE("recv-buffer-size", loop.buffer_size, "auto", "512B", "16MiB",
          "The size of one receive buffer.", .word = "auto"),
     COUNT("io-batch", loop.batch, "auto", "1", "32768",
-          "Completions that a worker handles before it runs its timers and sends.", .word = "auto"),
+          "Completions that a thread handles before it runs timers and sends.", .word = "auto"),
 
     HEADING("Operations"),
     TEXT("metrics", metrics, "HOST:PORT",
          "Serve /metrics, /healthz and /readyz here. Without a host, on every IPv4 interface."),
     TEXT("control", control, "PATH",
-         "The Unix socket for status, held, pause and the other operator's commands. Only the user "
-         "who "
-         "runs the receiver, and root, can reach it."),
+         "The Unix socket for status, pause and the other operator's commands. Only the receiver's "
+         "user and root can use it."),
     LIST("notify", notify.urls[TG_NOTICE_JSON], "URL",
-         "A webhook to POST notifications to, as JSON in the form that NimBus sends.",
-         .secret = true),
+         "A webhook to notify, with JSON in NimBus's format.", .secret = true),
     LIST("notify-slack", notify.urls[TG_NOTICE_SLACK], "URL", "A Slack incoming webhook to notify.",
          .secret = true),
     LIST("notify-teams", notify.urls[TG_NOTICE_TEAMS], "URL",
          "A Microsoft Teams workflow's webhook to notify.", .secret = true),
     SWITCH("notify-circuit", notify.circuit,
-           "Notify when the circuit opens and when it closes. On unless it is set to off.",
-           .initial = "on"),
-    SWITCH("notify-dead-letters", notify.dead_letters, "Notify of dead-lettered messages too."),
+           "Notify when the circuit opens or closes. On by default.", .initial = "on"),
+    SWITCH("notify-dead-letters", notify.dead_letters, "Notify of dead letters too."),
     DURATION("notify-kept-after", notify.kept_after_ns, "10m", "1ms", "7d",
-             "Notify when a message has been kept this long, and when that is over.",
+             "Notify when a failing message has been kept this long, and again when none is left.",
              .word = "off"),
     DURATION("notify-repeat", notify.repeat_ns, "5m", "0", "1d",
-             "The same notification is not sent again within this time."),
+             "The least time between identical notifications."),
     TEXT("notify-proxy", notify.proxy, "URL",
-         "An HTTP proxy on the way to the webhooks, as http://[USER:PASSWORD@]HOST[:PORT]. Else "
-         "HTTPS_PROXY.",
+         "An HTTP proxy for webhooks: http://[USER:PASSWORD@]HOST[:PORT]. Defaults to HTTPS_PROXY.",
          .secret = true),
     TEXT("notify-ca-file", notify.ca_file, "PATH",
-         "PEM certificates to verify the webhooks with, instead of the system's."),
+         "PEM certificates to trust for webhooks, instead of the system's."),
 
     HEADING("Log"),
     CHOICE("log-level", log_level, "debug|info|warning|error", "The least severe level to log.",
            .initial = "info"),
     CHOICE("log-format", log_format, "auto|text|json",
-           "Auto writes text to a terminal, coloured unless NO_COLOR is set, and JSON lines "
-           "elsewhere. The log goes to standard error."),
+           "The log goes to standard error. Auto is text on a terminal, coloured unless NO_COLOR "
+           "is set, and JSON lines elsewhere."),
 };
 
 const size_t tg_option_table_size = TG_COUNT_OF(tg_option_table);

@@ -47,10 +47,17 @@ const receive = (t, url, flags = '', options = {}) =>
   start(t, 'tripgate', words(`run --url ${url} --source orders --handler accept ${flags}`), options);
 
 test('help and version', async (t) => {
-  for (const line of ['--help', 'help', 'run --source q -h']) {
+  for (const line of ['--help', 'help']) {
     const { status, stdout } = await run(t, 'tripgate', words(line));
     assert.equal(status, 0);
-    assert.match(stdout, /--breaker-window DURATION +\(default 2m; /);
+    assert.match(stdout, /^ {2}dlq replay +Move dead letters/m);
+    const lines = stdout.split('\n');
+    assert(lines.length <= 48 && lines.every((each) => each.length <= 80), 'it fits two screens');
+  }
+  for (const line of ['help run', 'run --source q -h']) {
+    const { status, stdout } = await run(t, 'tripgate', words(line));
+    assert.equal(status, 0);
+    assert.match(stdout, /Most used:\n {2}--url [^]*--breaker-window DURATION +\(default 2m; /);
   }
   assert.match((await run(t, 'tripgate', ['--version'])).stdout, /^tripgate \d+\.\d+\.\d+\n$/);
 });

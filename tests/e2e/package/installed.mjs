@@ -20,8 +20,8 @@ export const wordsOf = (text) => text.split(/\s+/).filter(Boolean);
 
 /** Each command, with the flags that its --help lists: [[name, flags]]. */
 export async function commandsInHelp() {
-  const [usage] = /^Usage:.*?\n\n/ms.exec(await sh('tripgate --help'));
-  const names = usage.match(/(?<=^ {2}tripgate )[a-z][a-z-]*( [a-z][a-z-]*)?/gm);
+  const [commands] = /^Commands:.*?\n\n/ms.exec(await sh('tripgate --help'));
+  const names = commands.match(/(?<=^ {2})[a-z][a-z-]*( [a-z][a-z-]*)?/gm);
   const flagsOf = async (name) => {
     if (name === 'help' || name === 'version') return [];
     const help = await sh(`tripgate ${name} --help`);
