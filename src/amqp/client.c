@@ -33,7 +33,7 @@ struct tg_amqp_client {
     bool is_renewing;  /* it replaces an unused one, and tells nobody */
     uint32_t failures;
     uint64_t opened_ns;
-    uint64_t throttles;
+    uint64_t throttles, throttled_ns;
     uint64_t internal_errors, internal_errors_allowed, internal_error_ns; /* the last one's time */
     tg_error why_closed; /* if we close the connection */
     tg_list waiters;
@@ -303,7 +303,20 @@ const tg_amqp_peer *tg_amqp_client_peer(const tg_amqp_client *client)
 
 void tg_amqp_client_note_refusal(tg_amqp_client *client, const tg_error *error)
 {
-    client->throttles += error->code == TG_ERROR_THROTTLED;
+    if (error->code != TG_ERROR_THROTTLED)
+        return;
+    client->throttles++;
+    client->throttled_ns = client->config.sched->now_ns;
+}
+
+void tg_amqp_client_note_recovery(tg_amqp_client *client)
+{
+    client->internal_errors = 0;
+}
+
+uint64_t tg_amqp_client_throttled_ns(const tg_amqp_client *client)
+{
+    return client->throttled_ns;
 }
 
 uint64_t tg_amqp_client_throttles(const tg_amqp_client *client)

@@ -95,6 +95,10 @@ const tg_amqp_peer *tg_amqp_client_peer(const tg_amqp_client *client);
 /* What is built on the client tells it of the broker's refusals, and it counts the throttling. */
 void tg_amqp_client_note_refusal(tg_amqp_client *client, const tg_error *error);
 uint64_t tg_amqp_client_throttles(const tg_amqp_client *client);
+uint64_t tg_amqp_client_throttled_ns(const tg_amqp_client *client); /* the latest; or 0 */
+
+/* Attaching again has mended a link that failed, so the connection was not at fault. */
+void tg_amqp_client_note_recovery(tg_amqp_client *client);
 
 /* Closes in order, stops dialling, and then calls `closed` with the configured context. */
 void tg_amqp_client_close(tg_amqp_client *client, void (*closed)(void *context));

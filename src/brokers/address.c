@@ -9,29 +9,20 @@
     "each core would get every message, and none would be kept while tripgate is stopped"
 #define TOPIC_AS_TARGET "it drops a message that no subscriber is waiting for"
 
-static bool strip(tg_bytes *text, const char *prefix)
-{
-    if (!tg_bytes_starts_with(*text, prefix))
-        return false;
-    *text = (tg_bytes){text->data + strlen(prefix), text->len - strlen(prefix)};
-    return true;
-}
-
 /* As a broker writes it in a dead letter: without RabbitMQ's path and escapes, ActiveMQ's scheme or
  * Artemis's "ADDRESS::". For free(). */
 static char *queue_name(const tg_broker *broker, tg_bytes address)
 {
     if (broker->ignores_case) {
-        strip(&address, "/");
+        tg_strip_prefix(&address, "/");
         return tg_bytes_dup(address);
     }
-    const bool is_escaped =
-        strip(&address, "/queues/") || strip(&address, "/amq/queue/") || strip(&address, "/queue/");
+    const bool is_escaped = tg_rabbitmq_strip_path(&address);
     const char *fully =
         is_escaped || address.len == 0 ? NULL : memmem(address.data, address.len, "::", 2);
     if (fully)
         address = (tg_bytes){fully + 2, address.len - (size_t)(fully + 2 - address.data)};
-    strip(&address, "queue://");
+    tg_strip_prefix(&address, "queue://");
     char *name = tg_bytes_dup(address);
     char *unescaped = is_escaped ? curl_easy_unescape(NULL, name, 0, NULL) : NULL;
     if (unescaped) /* it is never the longer */

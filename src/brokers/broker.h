@@ -154,6 +154,15 @@ static inline bool tg_receipt_is_usable(const tg_receipt *receipt, uint64_t now_
                : receipt->lock.expires_ns > now_ns;
 }
 
+/* The same for every delivery of a message, but not for its copies. 0 if the broker does not number
+ * its messages. */
+static inline uint64_t tg_receipt_key(const tg_receipt *receipt)
+{
+    tg_random mixer = {receipt->lock.link->entity->address_hash +
+                       (uint64_t)receipt->sequence_number};
+    return receipt->sequence_number == 0 ? 0 : tg_random_next(&mixer);
+}
+
 /* Before a receipt's memory is reused. No event follows for it. */
 void tg_receipt_forget(tg_receipt *receipt);
 

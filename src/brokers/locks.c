@@ -13,6 +13,7 @@ enum {
     LOCK_DISTRUST_MS = 2000, /* losses alone do not make us believe in shorter locks than this */
     USUAL_STEP_MS = 30000,   /* of the lengths that people give their locks */
     AGREEMENT_MS = 200,
+    NEW_MESSAGE_MS = 2000,
     BATCH_MAX = 100,
 };
 
@@ -86,12 +87,14 @@ void tg_lock_doubt(tg_lock *lock)
     renew_at(lock, now_ns);
 }
 
-/* A wrong clock would hardly make a fresh lock seem to have one of the usual lengths. It was
- * renewed at some time in the `took_ms` after `sent_ms`. */
-static bool clocks_agree(int64_t until_ms, int64_t sent_ms, int64_t took_ms)
+/* A wrong clock would hardly make a fresh lock seem to have one of the usual lengths, and also the
+ * youngest message seem new. The lock was renewed at some time in the `took_ms` after `sent_ms`. */
+static bool clocks_agree(const tg_lock_keeper *keeper, int64_t until_ms, int64_t sent_ms,
+                         int64_t took_ms)
 {
     const int64_t most_ms = until_ms - sent_ms + AGREEMENT_MS;
-    return most_ms >= USUAL_STEP_MS && most_ms < LOCK_MAX_MS + USUAL_STEP_MS &&
+    return keeper->youngest_ms >= -AGREEMENT_MS && keeper->youngest_ms <= NEW_MESSAGE_MS &&
+           most_ms >= USUAL_STEP_MS && most_ms < LOCK_MAX_MS + USUAL_STEP_MS &&
            most_ms % USUAL_STEP_MS <= TG_MIN(took_ms, 1000) + 2 * (int64_t)AGREEMENT_MS;
 }
 
@@ -127,7 +130,7 @@ static void renewed(const renewal *request, tg_lock *lock, tg_value expiry)
     if (until_ms > 0 && until_ms < sent_ms + LOCK_LEAST_MS)
         keeper->broker_offset_ms = until_ms - TG_MIN(LOCK_ASSUMED_MS, keeper->longest_ms) -
                                    (int64_t)(request->sent_ns / TG_MILLISECOND);
-    const bool is_certain = clocks_agree(until_ms, sent_ms, took_ms);
+    const bool is_certain = clocks_agree(keeper, until_ms, sent_ms, took_ms);
     if (is_certain)
         keeper->trusted_ms = LOCK_MAX_MS;
     else
@@ -239,6 +242,7 @@ static void forget_beliefs(tg_lock_keeper *keeper)
 {
     keeper->broker_offset_ms = 0;
     keeper->longest_ms = keeper->trusted_ms = LOCK_MAX_MS;
+    keeper->youngest_ms = INT64_MAX;
     keeper->early_losses = 0;
     keeper->relearn_ns = keeper->sched->now_ns + RELEARN_NS;
 }

@@ -1,8 +1,8 @@
 /* Keeps a Service Bus entity's message and session locks alive. Owner core only.
  *
  * Expiries come in the broker's time, and our clock may be wrong either way. So a lock is renewed
- * early, unless its length shows that the clocks agree, and one that seems to have run out is not
- * dropped but put to the broker, whose answers correct what we believe. */
+ * early, unless its length and a new message's age show that the clocks agree, and one that seems
+ * to have run out is not dropped but put to the broker, whose answers correct what we believe. */
 #ifndef TG_BROKERS_LOCKS_H
 #define TG_BROKERS_LOCKS_H
 
@@ -27,7 +27,8 @@ typedef struct tg_lock_keeper {
      * 0. A lead over the wall clock would be wrong as soon as somebody set that right. */
     int64_t broker_offset_ms;
     int64_t longest_ms;  /* no lock lasts longer than this */
-    uint64_t relearn_ns; /* when to forget those two, as settings and clocks change */
+    int64_t youngest_ms; /* the least age that a message has seemed to have as it arrived */
+    uint64_t relearn_ns; /* when to forget those three, as settings and clocks change */
     /* After a lock was lost early, none is trusted for longer than this. Good renewals raise it. */
     int64_t trusted_ms;
     uint64_t trust_grows_ns;
@@ -43,6 +44,14 @@ static inline int64_t tg_locks_broker_time_ms(const tg_lock_keeper *keeper, cons
     return TG_LIKELY(keeper->broker_offset_ms == 0)
                ? tg_sched_unix_ms(sched)
                : (int64_t)(sched->now_ns / TG_MILLISECOND) + keeper->broker_offset_ms;
+}
+
+/* For each message that arrives, with the time at which it was enqueued; 0 is unknown. */
+static inline void tg_locks_note_age(tg_lock_keeper *keeper, int64_t enqueued_ms)
+{
+    const int64_t now_ms = tg_locks_broker_time_ms(keeper, keeper->sched);
+    if (enqueued_ms > 0 && now_ms - enqueued_ms < keeper->youngest_ms)
+        keeper->youngest_ms = now_ms - enqueued_ms;
 }
 
 /* For a lock that was just granted. Either time may be 0 for unknown. */

@@ -11,18 +11,25 @@ static const char *after(const char *address, const char *prefix)
     return tg_bytes_starts_with(tg_bytes_of(address), prefix) ? address + strlen(prefix) : NULL;
 }
 
+bool tg_rabbitmq_strip_path(tg_bytes *address)
+{
+    return tg_strip_prefix(address, "/queues/") || tg_strip_prefix(address, "/amq/queue/") ||
+           tg_strip_prefix(address, "/queue/");
+}
+
 bool tg_rabbitmq_names_queue(const char *address)
 {
-    return after(address, "/queues/") || after(address, "/amq/queue/");
+    tg_bytes name = tg_bytes_of(address);
+    return !after(address, "/queue/") && tg_rabbitmq_strip_path(&name);
 }
 
 /* The queue's name in any of the forms from before 4.0; NULL for another address. */
 static const char *old_queue_name(const char *address)
 {
-    if (address[0] != '/')
-        return address;
-    const char *name = after(address, "/queue/");
-    return name ? name : after(address, "/amq/queue/");
+    tg_bytes name = tg_bytes_of(address);
+    const bool is_old =
+        address[0] != '/' || (!after(address, "/queues/") && tg_rabbitmq_strip_path(&name));
+    return is_old ? name.data : NULL;
 }
 
 static tg_bytes spell_for_3(const char *address, tg_buf *scratch)

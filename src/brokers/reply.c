@@ -15,7 +15,7 @@ static bool is_present(tg_value value)
     return value.type != TG_TYPE_NULL && (value.type != TG_TYPE_STRING || value.bytes.len > 0);
 }
 
-static tg_value either(tg_value first, tg_value second)
+static tg_value first_present(tg_value first, tg_value second)
 {
     return is_present(first) ? first : is_present(second) ? second : (tg_value){0};
 }
@@ -52,11 +52,12 @@ void tg_reply_write(const tg_message *request, const char *entity, const tg_repl
         {TG_FIELD_DURABLE, {.type = TG_TYPE_BOOL, .as.boolean = true}},
         {TG_FIELD_MESSAGE_ID,
          is_present(id) ? derive_id(tg_copy_original_entity(request, entity), id, text) : none},
-        {TG_FIELD_CORRELATION_ID, either(tg_message_field(request, TG_FIELD_CORRELATION_ID), id)},
+        {TG_FIELD_CORRELATION_ID,
+         first_present(tg_message_field(request, TG_FIELD_CORRELATION_ID), id)},
         {TG_FIELD_CONTENT_TYPE, symbol_or_none(reply->content_type)},
         {TG_FIELD_CONTENT_ENCODING, symbol_or_none(reply->content_encoding)},
-        {TG_FIELD_GROUP_ID, either(tg_message_field(request, TG_FIELD_REPLY_TO_GROUP_ID),
-                                   tg_message_field(request, TG_FIELD_GROUP_ID))},
+        {TG_FIELD_GROUP_ID, first_present(tg_message_field(request, TG_FIELD_REPLY_TO_GROUP_ID),
+                                          tg_message_field(request, TG_FIELD_GROUP_ID))},
     };
     const tg_map_edit trace[] = {
         {TG_APPLICATION_PROPERTIES, "traceparent", tg_message_property(request, "traceparent")},

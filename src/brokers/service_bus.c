@@ -153,14 +153,6 @@ static void link_lost(tg_broker_link *link)
     link->by_session = (UT_hash_handle){0};
 }
 
-/* The same for every delivery of a message, but not for its copies. */
-static uint64_t stored_key(const tg_receipt *receipt)
-{
-    tg_random mixer = {receipt->lock.link->entity->address_hash +
-                       (uint64_t)receipt->sequence_number};
-    return tg_random_next(&mixer);
-}
-
 static void arrived(tg_receipt *receipt, const tg_message *message, tg_bytes tag)
 {
     const tg_broker_link *link = receipt->lock.link;
@@ -170,13 +162,14 @@ static void arrived(tg_receipt *receipt, const tg_message *message, tg_bytes tag
     receipt->was_on_link = false;
     if (TG_UNLIKELY(!tg_sb_lock_token_of(tag, &receipt->token)))
         receipt->token = (tg_sb_lock_token){0};
+    tg_locks_note_age(&link->entity->locks, stamps.enqueued_ms);
     if (!link->is_session) {
         tg_lock_begin(&receipt->lock, stamps.locked_until_ms, stamps.enqueued_ms);
         if (TG_UNLIKELY(stamps.sequence_number >> PARTITION_SHIFT != 0))
             link->entity->least_grant = PARTITIONS;
     }
     if (TG_UNLIKELY(tg_release_watch_is_waiting(link->entity->releases)) &&
-        tg_release_watch_finds_charge(link->entity->releases, stored_key(receipt),
+        tg_release_watch_finds_charge(link->entity->releases, tg_receipt_key(receipt),
                                       charged(message)))
         tg_log_write(link->entity->log, TG_LOG_ERROR, "hand_back_counts",
                      "Message number %lld of %s was handed back and has returned with a higher "
@@ -260,7 +253,7 @@ static void request_settlement(tg_receipt *receipt)
 static void fail_release(tg_receipt *receipt, const tg_error *error)
 {
     const tg_entity *entity = receipt->lock.link->entity;
-    tg_release_watch_forget(entity->releases, stored_key(receipt));
+    tg_release_watch_forget(entity->releases, tg_receipt_key(receipt));
     entity->events->settled(receipt, error);
 }
 
@@ -285,7 +278,8 @@ static bool settle(tg_receipt *receipt, tg_amqp_state state, const tg_message *m
     if (TG_UNLIKELY(state == TG_AMQP_RELEASED)) {
         if (receipt->sequence_number != 0 && link->is_open &&
             tg_receipt_is_usable(receipt, link->entity->locks.sched->now_ns))
-            tg_release_watch_note(link->entity->releases, stored_key(receipt), charged(message));
+            tg_release_watch_note(link->entity->releases, tg_receipt_key(receipt),
+                                  charged(message));
         if (link->is_session || !link->is_open) /* the detach does it, or the lock runs out */
             return true;
     }

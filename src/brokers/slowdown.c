@@ -29,25 +29,25 @@ static void count_arrivals(tg_slowdown *slowdown, uint64_t count, uint64_t now_n
 }
 
 /* Refusals that follow each other closely have one cause, and halve the rate once. */
-static void slow_down(tg_slowdown *slowdown, uint64_t now_ns)
+static void slow_down(tg_slowdown *slowdown, uint64_t at_ns)
 {
-    if (now_ns >= tg_slowdown_busy_until_ns(slowdown) + TG_BUSY_PAUSE_NS || slowdown->rate == 0) {
+    if (at_ns >= tg_slowdown_busy_until_ns(slowdown) + TG_BUSY_PAUSE_NS || slowdown->rate == 0) {
         const double recent = (double)TG_MAX(slowdown->this_second, slowdown->last_second);
         slowdown->rate = fmax(recent / 2, LEAST_RATE);
     }
-    slowdown->refused_ns = now_ns;
-    slowdown->credit_ns = TG_MAX(slowdown->credit_ns, now_ns + TG_BUSY_PAUSE_NS);
+    slowdown->refused_ns = at_ns;
+    slowdown->credit_ns = TG_MAX(slowdown->credit_ns, at_ns + TG_BUSY_PAUSE_NS);
 }
 
-void tg_slowdown_note(tg_slowdown *slowdown, uint64_t refusals, uint64_t arrivals, uint64_t now_ns)
+void tg_slowdown_note(tg_slowdown *slowdown, uint64_t refused_ns, uint64_t arrivals,
+                      uint64_t now_ns)
 {
+    count_arrivals(slowdown, arrivals - slowdown->arrivals, now_ns);
+    slowdown->arrivals = arrivals;
+    if (TG_UNLIKELY(refused_ns != slowdown->refused_ns))
+        slow_down(slowdown, refused_ns);
     if (TG_UNLIKELY(slowdown->rate > 0) && now_ns >= slowdown->refused_ns + LIMITED_NS)
         slowdown->rate = 0;
-    count_arrivals(slowdown, arrivals - slowdown->arrivals, now_ns);
-    if (TG_UNLIKELY(refusals != slowdown->refusals))
-        slow_down(slowdown, now_ns);
-    slowdown->arrivals = arrivals;
-    slowdown->refusals = refusals;
 }
 
 uint32_t tg_slowdown_credit_max(const tg_slowdown *slowdown, uint64_t now_ns)

@@ -10,7 +10,7 @@
 
 /* All zeroes at first. */
 typedef struct tg_slowdown {
-    uint64_t refusals, arrivals; /* the totals, as last noted */
+    uint64_t arrivals; /* the total, as last noted */
     uint64_t second_ends_ns;
     uint64_t this_second, last_second; /* arrivals */
     uint64_t refused_ns;
@@ -18,8 +18,9 @@ typedef struct tg_slowdown {
     uint64_t credit_ns; /* no more credit is given before this */
 } tg_slowdown;
 
-/* Takes in the totals so far: the broker's refusals as busy, and the messages that it has sent. */
-void tg_slowdown_note(tg_slowdown *slowdown, uint64_t refusals, uint64_t arrivals, uint64_t now_ns);
+/* Takes in when the broker last refused something as busy, and how many messages it has sent. */
+void tg_slowdown_note(tg_slowdown *slowdown, uint64_t refused_ns, uint64_t arrivals,
+                      uint64_t now_ns);
 
 /* The most credit to have out on a link. */
 uint32_t tg_slowdown_credit_max(const tg_slowdown *slowdown, uint64_t now_ns);

@@ -89,6 +89,9 @@ static void retry_copy_sent(void *context, const tg_error *error)
                     "waits in memory, as %s did not take its copy%s: %s",
                     source->entity.copy_address, lacks_right ? " (that needs the Send right)" : "",
                     error->text);
+    /* The copy may yet arrive, and a call that cannot be settled would make a second duplicate. */
+    if (error->code == TG_ERROR_TIMEOUT)
+        tg_lock_doubt(&held->receipt.lock);
     tg_queue_enter(held);
 }
 
@@ -255,6 +258,10 @@ static void settle_dead_letter(tg_held *held)
 {
     tg_delivery_log(&held->delivery, held->context->log, TG_LOG_ERROR, "dead_lettered",
                     "is dead-lettered");
+    tg_link *link = held->link;
+    if (link->broker.is_session)
+        tg_session_run_note(&link->run, held->context->policy, link->head_place,
+                            held->trouble.ruling, held->context->policy_time->now_ns);
     tg_held_settle(held, TG_FATE_DEAD_LETTERED);
 }
 

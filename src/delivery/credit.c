@@ -56,7 +56,7 @@ uint64_t tg_credit_total(const tg_context *context)
 bool tg_credit_may_grow(tg_context *context)
 {
     struct tg_credit *all = context->credit;
-    tg_slowdown_note(&all->slowdown, tg_amqp_client_throttles(context->client),
+    tg_slowdown_note(&all->slowdown, tg_amqp_client_throttled_ns(context->client),
                      tg_counter_read(&context->stats->received), context->sched->now_ns);
     if (TG_LIKELY(all->slowdown.credit_ns <= context->sched->now_ns))
         return true;
@@ -151,7 +151,7 @@ static uint32_t wanted(const tg_link *link)
     if (link->broker.is_session)
         return wanted_by_session(link);
     if (link->broker.may_be_dead) /* or the broker would detach it as idle */
-        return less(1, held);
+        return tg_list_empty(&link->held) ? 0 : less(1, held);
     if (context->rate_limit && tg_rate_limit_is_resting(context))
         return link->credit;
     const bool is_flowing = context->gate.flow == TG_FLOWING;
@@ -234,7 +234,9 @@ void tg_credit_review(tg_link *link)
     tg_credit_recount(link);
     const uint32_t former_share = link->prefetch.share;
     share_prefetch(link, is_hungry(link));
-    const bool gives_way = link->prefetch.share < former_share && context->credit->source_count > 1;
+    const bool gives_way =
+        (link->broker.may_be_dead && tg_list_empty(&link->held)) ||
+        (link->prefetch.share < former_share && context->credit->source_count > 1);
     const bool may_grow = tg_credit_may_grow(context);
     uint32_t credit = 0;
     if (gate->flow != TG_SHUT && !gate->is_throttled && !link->is_retiring &&

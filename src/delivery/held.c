@@ -211,8 +211,13 @@ TG_HOT void tg_held_move(tg_held *held, tg_state state)
 /* Takes it out of its link's list, which lets the next one of a session go. */
 static TG_HOT void let_go(tg_held *held)
 {
+    tg_link *link = held->link;
+    const bool was_head = link->broker.is_session && tg_link_head(link) == held;
     tg_list_remove(&held->link_node);
-    tg_held *next = held->link->broker.is_session ? tg_link_head(held->link) : NULL;
+    if (!was_head)
+        return;
+    link->head_place++;
+    tg_held *next = tg_link_head(link);
     if (next && next->waits & TG_FOR_TURN)
         tg_queue_enter(next);
 }

@@ -55,6 +55,7 @@ typedef struct tg_trouble {
     bool has_kind_down;  /* which is why it waits among those set aside */
     tg_end aside_end;    /* from which it was taken for the try under way */
     tg_history history;
+    tg_ruling ruling;        /* the latest, or an operator's */
     tg_failure failure;      /* the latest; `before` is filled in as its try begins */
     uint64_t due_ns;         /* of the next try, on the policy's time */
     uint32_t batch_max;      /* half of the last batch in which it failed; else 0 */

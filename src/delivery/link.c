@@ -420,8 +420,7 @@ static void review_open(tg_link *link)
     const bool yields = context->gate.flow == TG_SHUT && is_free;
     const tg_held *head = tg_link_head(link);
     /* A session goes back whole or not at all, or later messages would overtake. */
-    if ((yields && is_session && (!head || head->counted_as == TG_QUEUED)) ||
-        (link->broker.may_be_dead && !head))
+    if (yields && is_session && (!head || head->counted_as == TG_QUEUED))
         tg_link_retire(link);
     if (!link->is_retiring && !link->broker.may_be_dead)
         tg_source_set_role(link, is_session ? tg_session_role(link) : TG_ROLE_BUSY);
@@ -434,6 +433,9 @@ static void review_open(tg_link *link)
         link->context->pace.lock_ns = link->broker.entity->locks.lock_ns;
     tg_credit_review(link);
     link->was_asked |= link->credit > 0;
+    /* Not before its credit is gone: it may be alive, and what it brings would be handed back. */
+    if (link->broker.may_be_dead && !head && link->credit == 0)
+        tg_link_retire(link);
     const bool releases = (link->is_retiring || yields) && may_release(link);
     if (releases)
         hand_back(link);

@@ -4,6 +4,7 @@
 #define TG_DELIVERY_LINK_H
 
 #include "delivery/held.h"
+#include "policy/session_run.h"
 
 typedef enum tg_link_state {
     TG_LINK_ATTACHING,
@@ -57,7 +58,9 @@ typedef struct tg_link {
 
     /* Sessions. */
     tg_session_hints hints; /* the stage's */
-    uint64_t busy_ns;       /* when it was last seen with a message */
+    uint64_t head_place;    /* how many messages have gone before its oldest */
+    tg_session_run run;
+    uint64_t busy_ns; /* when it was last seen with a message */
 } tg_link;
 
 extern const tg_entity_events tg_link_entity_events;

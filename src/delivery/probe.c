@@ -19,8 +19,10 @@ struct tg_probe {
     uint64_t finds;    /* that this core has acted on */
     uint64_t since_ns; /* of this probe, and a little later by lot, so that no core always wins */
     uint64_t arrival_ns;
-    const tg_held *far; /* the probe that ends this core's search; only compared */
-    uint32_t passed, last_reach;
+    tg_held *far;    /* the probe that ends this core's search; once picked, only compared */
+    uint32_t passed; /* fresh messages before that one */
+    bool
+        has_tried_end; /* the last search came to the end of the queue, and took the last message */
     tg_timer timer;
 };
 
@@ -80,24 +82,28 @@ static int compare_places(const void *one, const void *other)
     return a != b ? (a < b ? -1 : 1) : (first->arrival < second->arrival ? -1 : 1);
 }
 
-static void pass_over(const tg_context *context, uint32_t count)
+/* The fresh messages that are ready, in that order. The caller frees `*places`. */
+static size_t list_fresh(const tg_context *context, place **places)
 {
-    tg_buf passed = {0};
+    tg_buf list = {0};
     TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_READY)) {
-        tg_held *held = TG_CONTAINER_OF(node, tg_held, queue_node);
-        const place entry = {held, passed.len};
-        if (count-- == 0)
-            break;
-        if (tg_history_is_fresh(&held->trouble.history))
-            tg_buf_append(&passed, (tg_bytes){(const char *)&entry, sizeof entry});
+        const place entry = {TG_CONTAINER_OF(node, tg_held, queue_node), list.len};
+        if (tg_history_is_fresh(&entry.held->trouble.history))
+            tg_buf_append(&list, (tg_bytes){(const char *)&entry, sizeof entry});
     }
-    place *places = (place *)(void *)passed.data;
-    const size_t length = passed.len / sizeof *places;
-    if (length > 0)
-        qsort(places, length, sizeof *places, compare_places);
-    for (size_t i = 0; i < length; i++)
+    *places = (place *)(void *)list.data;
+    if (list.len > 0)
+        qsort(*places, list.len / sizeof(place), sizeof(place), compare_places);
+    return list.len / sizeof(place);
+}
+
+static void pass_over(const tg_context *context, size_t most)
+{
+    place *places;
+    const size_t count = list_fresh(context, &places);
+    for (size_t i = 0; i < TG_MIN(count, most); i++)
         tg_retries_pass_over(places[i].held);
-    tg_buf_fini(&passed);
+    free(places);
 }
 
 /* What the other cores have in line came before the message that a search has found. */
@@ -109,7 +115,7 @@ static void consult(tg_context *context)
     const bool is_probing = context->gate.flow == TG_PROBING;
     probe->plan = tg_search_consult(search, is_probing ? context->gate.epoch : 0, now_ns);
     if (probe->plan.finds != probe->finds)
-        pass_over(context, UINT32_MAX);
+        pass_over(context, SIZE_MAX);
     probe->finds = probe->plan.finds;
     /* The core whose search it is may be frozen. */
     if (!is_probing || (probe->plan.depth > 0 && probe->plan.core != context->core &&
@@ -141,66 +147,52 @@ void tg_probe_note_arrival(tg_context *context)
     context->probe->arrival_ns = context->policy_time->now_ns;
 }
 
-/* The last fresh message among the first `most` + 1 that are ready, or else the first after them.
- */
-static tg_held *find_fresh(const tg_context *context, uint32_t most, uint32_t *position,
-                           uint32_t *seen)
+static bool is_failing(const tg_held *held)
 {
-    tg_held *found = NULL;
-    *position = *seen = 0;
-    TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_READY)) {
-        tg_held *held = TG_CONTAINER_OF(node, tg_held, queue_node);
-        if (tg_history_is_fresh(&held->trouble.history)) {
-            found = held;
-            *position = *seen;
-        }
-        if (++*seen > most && found)
-            break;
-    }
-    return found;
+    return tg_evidence_is_failing(held->context->team->evidence, tg_held_kind(held));
 }
 
-/* A fresh message near the head whose kind is not failing, if that of `held` is. */
-static tg_held *find_likelier(const tg_context *context, const tg_held *held)
+/* The first fresh message; or one near it whose kind is not failing, if the first one's is. */
+static tg_held *first_fresh(const tg_context *context)
 {
-    tg_evidence *evidence = context->team->evidence;
-    const uint64_t failing = tg_held_kind(held);
-    uint32_t left = tg_evidence_is_failing(evidence, failing) ? CHOICE_MAX : 0;
+    tg_held *first = NULL;
+    uint32_t looked_at = 0;
     TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_READY)) {
-        tg_held *other = TG_CONTAINER_OF(node, tg_held, queue_node);
-        if (left-- == 0)
+        tg_held *held = TG_CONTAINER_OF(node, tg_held, queue_node);
+        if (!tg_history_is_fresh(&held->trouble.history))
+            continue;
+        if (!is_failing(held))
+            return held;
+        first = first ? first : held;
+        if (++looked_at == CHOICE_MAX)
             break;
-        const uint64_t kind = tg_held_kind(other);
-        if (kind != failing && tg_history_is_fresh(&other->trouble.history) &&
-            !tg_evidence_is_failing(evidence, kind))
-            return other;
     }
-    return NULL;
+    return first;
 }
 
 /* False while more messages are to come. */
-static bool finish_search(tg_context *context, tg_held **far)
+static bool finish_search(tg_context *context)
 {
     struct tg_probe *probe = context->probe;
     const uint32_t depth = probe->plan.depth;
     const bool is_over =
         is_past(probe, TG_MIN(probe->arrival_ns + patience_ns(context), probe->plan.until_ns));
-    if (!is_over && tg_holdings_counts(context)[TG_QUEUED] <= depth)
+    if (!is_over && (tg_holdings_counts(context)[TG_QUEUED] <= depth ||
+                     !tg_queue_has_more_than(context, TG_LINE_READY, depth)))
         return false;
-    uint32_t seen;
-    *far = find_fresh(context, depth, &probe->passed, &seen);
-    if (!is_over && seen <= depth)
-        return false;
-    const uint32_t reach = seen - (seen > 0);
-    /* The end of the queue has been tried, and has not grown. A healthy message could be anywhere.
-     */
-    if (reach < depth && reach <= probe->last_reach)
-        *far = find_fresh(context, (uint32_t)tg_random_below(&context->sched->random, seen),
-                          &probe->passed, &seen);
-    probe->last_reach = reach < depth ? reach : 0;
-    probe->far = *far;
+    place *places;
+    const size_t count = list_fresh(context, &places);
+    const bool is_short = !tg_queue_has_more_than(context, TG_LINE_READY, depth);
+    const uint32_t reach = (uint32_t)TG_MIN(count - (count > 0), depth);
+    /* At the end of the queue, a healthy message may have come last or lie anywhere before. */
+    probe->passed = is_short && probe->has_tried_end
+                        ? (uint32_t)tg_random_below(&context->sched->random, reach + 1)
+                        : reach;
+    probe->has_tried_end = is_short && !probe->has_tried_end;
+    probe->far = count > 0 ? places[probe->passed].held : NULL;
+    free(places);
     probe->plan.depth = 0;
-    tg_search_end(&context->team->search, reach, context->policy_time->now_ns);
+    tg_search_end(&context->team->search, is_short ? reach : depth, context->policy_time->now_ns);
     tg_team_announce(context->team);
     return true;
 }
@@ -214,14 +206,12 @@ tg_held *tg_probe_pick(tg_context *context)
     const uint64_t aside_success_ns = context->team->search.aside_success_ns;
     if (held || (aside_success_ns != 0 && !is_past(probe, aside_success_ns + patience_ns(context))))
         return held;
-    uint32_t position, seen;
-    if (probe->plan.depth > 0 &&
-        (probe->plan.core != context->core || !finish_search(context, &held)))
+    const bool searches = probe->plan.depth > 0;
+    if (searches && (probe->plan.core != context->core || !finish_search(context)))
         return NULL;
-    if (held || (held = find_fresh(context, 0, &position, &seen))) {
-        tg_held *likelier = find_likelier(context, held);
-        return likelier ? likelier : held;
-    }
+    held = first_fresh(context);
+    if (held)
+        return searches && is_failing(held) ? probe->far : held;
 
     /* A fresh one may be on its way, here or to the core that had the last success. */
     held = tg_queue_first(context, TG_LINE_READY);

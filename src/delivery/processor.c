@@ -26,8 +26,8 @@ struct tg_processor {
     tg_context context;
     tg_processor_config config;
     bool has_stopped;
-    uint64_t comebacks, orders; /* the team's, as far as they have been acted on */
-    uint64_t received;          /* by the end of the last turn */
+    uint64_t all_clears, comebacks, orders; /* the team's, as far as they have been acted on */
+    uint64_t received;                      /* by the end of the last turn */
     tg_timer next_turn, news_timer, stop_timer;
 };
 
@@ -125,6 +125,8 @@ static void heed_team(tg_processor *processor)
     tg_context *context = &processor->context;
     tg_team *team = context->team;
     tg_seat *seat = &team->seats[context->core];
+    if (has_risen(&team->all_clears, &processor->all_clears))
+        tg_retries_forgive(context);
     if (has_risen(&team->comebacks, &processor->comebacks))
         tg_retries_recall_kinds(context);
     if (has_risen(&team->orders, &processor->orders))

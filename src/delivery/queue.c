@@ -32,6 +32,15 @@ tg_list *tg_queue_line(const tg_context *context, tg_line line)
     return &context->queue->lines[line];
 }
 
+bool tg_queue_has_more_than(const tg_context *context, tg_line line, size_t count)
+{
+    TG_LIST_EACH (node, tg_queue_line(context, line)) {
+        if (count-- == 0)
+            return true;
+    }
+    return false;
+}
+
 TG_HOT bool tg_held_is_usable(const tg_held *held)
 {
     return tg_receipt_is_usable(&held->receipt, held->context->sched->now_ns) &&

@@ -20,6 +20,7 @@ void tg_queue_init(tg_context *context);
 void tg_queue_fini(tg_context *context);
 
 tg_list *tg_queue_line(const tg_context *context, tg_line line);
+bool tg_queue_has_more_than(const tg_context *context, tg_line line, size_t count);
 
 /* Of the first four lines; NULL if it is empty. */
 static inline tg_held *tg_queue_first(const tg_context *context, tg_line line)

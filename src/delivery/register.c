@@ -43,6 +43,7 @@ struct tg_register {
     _Atomic uint64_t last_order_ns; /* 0 before the first */
     pthread_mutex_t lock;
     entry *entries;
+    size_t failed; /* of those */
     tg_list running;
     uint64_t receiving_since_ns, purged_ns;
     order orders[TG_ORDERS_MAX];
@@ -116,6 +117,7 @@ static void forget(tg_register *self, entry *gone)
 {
     if (!gone)
         return;
+    self->failed -= gone->history.failures > 0;
     HASH_DEL(self->entries, gone);
     free(gone);
 }
@@ -146,21 +148,26 @@ void tg_register_enter(tg_register *self, const tg_held_message *message, const 
         tg_list_append(&self->running, &made->running_node);
     } else {
         forget(self, find(self, history->key));
-        if (HASH_COUNT(self->entries) < TG_REGISTER_MAX)
+        if (HASH_COUNT(self->entries) < TG_REGISTER_MAX) {
             HASH_ADD(hh, self->entries, history.key, sizeof history->key, made);
-        else
+            self->failed += history->failures > 0;
+        } else {
             free(made);
+        }
     }
     if (message->kept != TG_KEPT_NOT && self->kept_schedule.period_ns == 0)
         self->kept_schedule = (schedule){now_ns, REPORT_FIRST_NS};
     pthread_mutex_unlock(&self->lock);
 }
 
-void tg_register_remove(tg_register *self, uint64_t key)
+bool tg_register_remove(tg_register *self, uint64_t key)
 {
     pthread_mutex_lock(&self->lock);
+    const bool had_failed = self->failed > 0;
     forget(self, find(self, key));
+    const bool is_all_clear = had_failed && self->failed == 0 && self->entries;
     pthread_mutex_unlock(&self->lock);
+    return is_all_clear;
 }
 
 void tg_register_note_away(tg_register *self, uint64_t key, uint64_t due_ns)

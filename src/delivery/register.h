@@ -23,7 +23,8 @@ void tg_register_free(tg_register *self);
  * kept only for the next tg_register_list(). */
 void tg_register_enter(tg_register *self, const tg_held_message *message, const tg_history *history,
                        bool blocks_session, uint64_t now_ns);
-void tg_register_remove(tg_register *self, uint64_t key);
+/* True if it was the last that had failed, and others that only stepped aside remain. */
+bool tg_register_remove(tg_register *self, uint64_t key);
 
 /* The message is on the broker until `due_ns`. If it has not come back some minutes after that,
  * while receiving was going on, another process has had it and it is forgotten. */

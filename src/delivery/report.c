@@ -52,9 +52,11 @@ uint64_t tg_held_kind(const tg_held *held)
 tg_history *tg_held_history(tg_held *held)
 {
     tg_history *history = &tg_held_trouble(held)->history;
+    if (history->key != 0)
+        return history;
+    const uint64_t key = tg_receipt_key(&held->receipt);
     /* Small enough to survive a tool that resubmits properties as JSON numbers. */
-    if (history->key == 0)
-        history->key = tg_random_next(&held->context->sched->random) >> 11 | 1;
+    history->key = (key != 0 ? key : tg_random_next(&held->context->sched->random)) >> 11 | 1;
     return history;
 }
 
@@ -174,8 +176,8 @@ void tg_report_end(const tg_held *held, tg_fate fate)
         fate == TG_FATE_RESCHEDULED || (fate == TG_FATE_COMPLETED && trouble->has_successor);
     if (is_replaced || (trouble->is_copy && (fate == TG_FATE_HANDED_BACK || fate == TG_FATE_LOST)))
         tg_register_note_away(kept, trouble->history.key, TG_MAX(trouble->due_ns, now_ns));
-    else if (trouble->history.key != 0)
-        tg_register_remove(kept, trouble->history.key);
+    else if (trouble->history.key != 0 && tg_register_remove(kept, trouble->history.key))
+        tg_team_announce_rise(held->context->team, &held->context->team->all_clears);
 }
 
 bool tg_report_has_order(const tg_held *held)

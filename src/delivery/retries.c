@@ -102,16 +102,6 @@ void tg_retries_pass_over(tg_held *held)
     tg_queue_enter(held);
 }
 
-static bool are_few_due(const tg_context *context)
-{
-    size_t count = 0;
-    TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_DUE)) {
-        if (++count == DUE_FEW)
-            return false;
-    }
-    return true;
-}
-
 bool tg_retries_admit(tg_held *held)
 {
     const tg_context *context = held->context;
@@ -133,7 +123,7 @@ bool tg_retries_admit(tg_held *held)
     }
     const bool goes_back = held->trouble.history.failures > 0 &&
                            context->retries->budget.tokens < 1 &&
-                           (is_down || !are_few_due(context));
+                           (is_down || tg_queue_has_more_than(context, TG_LINE_DUE, DUE_FEW - 1));
     if (!goes_back || !tg_copier_defer(held))
         tg_queue_enter(held);
     return false;
@@ -156,6 +146,11 @@ void tg_retries_recall_kinds(tg_context *context)
         held->trouble.is_out_of_line = !tg_history_is_fresh(&held->trouble.history);
         tg_queue_enter(held);
     }
+}
+
+void tg_retries_forgive(tg_context *context)
+{
+    tg_retry_budget_forgive(&context->retries->budget, context->gate.slots);
 }
 
 void tg_retries_give_turn(tg_context *context)

@@ -22,6 +22,9 @@ void tg_retries_pass_over(tg_held *held);
 /* Lets those that stepped aside with their kind back in line, if it is no longer down. */
 void tg_retries_recall_kinds(tg_context *context);
 
+/* No failing message is left, so those that stepped aside need not pay for its failures. */
+void tg_retries_forgive(tg_context *context);
+
 /* Around each try of a message that has a history. */
 void tg_retries_note_start(tg_held *held);
 void tg_retries_note_end(tg_held *held);

@@ -38,14 +38,19 @@ tg_role tg_session_role(tg_link *link)
         return TG_ROLE_BLOCKED;
     if (!link->source->takes_any_session)
         return TG_ROLE_BUSY;
+    /* Another link would not know that the message before was dead-lettered. */
+    const bool is_in_run = tg_session_run_reaches(&link->run, link->head_place);
     if (head) {
         /* A turn does not end on a message that may fail, or whose attempts would be forgotten. */
         const uint64_t handled =
             link->received - tg_count_in_window(link->counts) - (head->state == TG_STORING);
         const bool had_turn = handled >= policy->session_turn ||
                               (handled > 0 && now_ns >= link->opened_ns + TURN_MAX_NS);
-        return had_turn && !head->trouble.is_out_of_line ? TG_ROLE_SPARE : TG_ROLE_BUSY;
+        return had_turn && !is_in_run && !head->trouble.is_out_of_line ? TG_ROLE_SPARE
+                                                                       : TG_ROLE_BUSY;
     }
+    if (is_in_run && !tg_link_is_past(link, link->busy_ns + FIRST_MESSAGE_NS))
+        return TG_ROLE_BUSY;
     if (link->received >= policy->session_turn)
         return TG_ROLE_SPARE;
     const uint64_t first_ns = link->opened_ns + TG_MIN(FIRST_MESSAGE_NS, policy->session_idle_ns);

@@ -243,6 +243,8 @@ void tg_source_works(tg_source *source)
     if (source->takes_any_session)
         tg_log_write(source->context->log, TG_LOG_INFO, "attached", "Receiving sessions from %s",
                      source->entity.address);
+    if (source->failures > 0)
+        tg_amqp_client_note_recovery(source->context->client);
     source->is_proven = true;
     source->failures = 0;
     tg_source_touch(source);

@@ -89,7 +89,6 @@ bool tg_team_throttle(tg_team *team, uint64_t now_ns, uint64_t pause_ns)
 uint64_t tg_team_give_up(tg_team *team, tg_selector selector, const char *text, uint64_t now_ns)
 {
     const uint64_t count = tg_register_give_up(team->kept, selector, text, now_ns);
-    atomic_fetch_add(&team->orders, 1);
-    tg_team_announce(team);
+    tg_team_announce_rise(team, &team->orders);
     return count;
 }

@@ -44,9 +44,10 @@ typedef struct tg_team {
     _Atomic uint64_t healthy_epoch; /* the half-open circuit in which it lets messages probe */
     atomic_bool inbox_down;
     /* These only rise. */
-    _Atomic uint64_t comebacks; /* kinds that were down, and have had a success */
-    _Atomic uint64_t orders;    /* to give up */
-    _Atomic uint64_t inquiries; /* into the running calls */
+    _Atomic uint64_t all_clears; /* times that the last failing message has left */
+    _Atomic uint64_t comebacks;  /* kinds that were down, and have had a success */
+    _Atomic uint64_t orders;     /* to give up */
+    _Atomic uint64_t inquiries;  /* into the running calls */
 
     tg_counter inbox_failures; /* written by the inbox's desk */
 
@@ -68,6 +69,12 @@ void tg_team_free(tg_team *team);
 /* Has every processor look at the team and the breaker again. The news carries no content, so
  * merging two loses nothing. Lock-free, and safe in a signal handler. */
 void tg_team_announce(tg_team *team);
+
+static inline void tg_team_announce_rise(tg_team *team, _Atomic uint64_t *count)
+{
+    atomic_fetch_add(count, 1);
+    tg_team_announce(team);
+}
 
 /* Whether the circuit has not changed since it admitted the ticket. */
 bool tg_team_circuit_is_as_admitted(const tg_team *team, const tg_ticket *ticket);

@@ -64,10 +64,8 @@ static TG_APART void note_success(tg_held *held)
     const tg_success success = {tg_held_kind(held), held->ticket.admitted_ns, tg_moment(context),
                                 held->trouble.history.failures == 0};
     tg_retries_note_success(context);
-    if (tg_evidence_note_success(context->team->evidence, context->core, success)) {
-        atomic_fetch_add(&context->team->comebacks, 1);
-        tg_team_announce(context->team);
-    }
+    if (tg_evidence_note_success(context->team->evidence, context->core, success))
+        tg_team_announce_rise(context->team, &context->team->comebacks);
 }
 
 static void succeeded(tg_held *held, tg_verdict verdict)

@@ -77,6 +77,7 @@ bool tg_verdict_obey_order(tg_held *held)
 {
     if (!tg_report_has_order(held))
         return false;
+    tg_held_trouble(held)->ruling = TG_RULING_GAVE_UP;
     (void)tg_delivery_fail(&held->delivery, TG_DEAD_LETTER, "GaveUp", "an operator gave up on it");
     tg_verdict_conclude(held, TG_ACTION_GIVE_UP);
     return true;
@@ -114,6 +115,7 @@ static void follow(tg_held *held, tg_ruling ruling)
 {
     const tg_policy *policy = held->context->policy;
     tg_delivery *delivery = &held->delivery;
+    held->trouble.ruling = ruling;
     switch (ruling) {
     case TG_RULING_RETRY:
         if (!tg_verdict_obey_order(held))
@@ -181,7 +183,11 @@ static void give_evidence(tg_held *held)
     tg_history *history = tg_held_history(held);
     tg_failure *failure = &held->trouble.failure;
     failure->type = type_of(held);
+    failure->began_ns = held->ticket.admitted_ns;
     failure->now_ns = tg_moment_of_failure(context);
+    if (history->failures == 0)
+        history->spared_until_ns = tg_session_run_spares_until_ns(
+            &held->link->run, held->link->head_place, failure->now_ns);
     if (tg_evidence_note_failure(context->team->evidence, tg_held_kind(held), history,
                                  failure->type, failure->now_ns))
         tg_verdict_pause_receiving(context, &held->delivery,
@@ -234,7 +240,8 @@ static void end_lost(tg_held *held)
 {
     tg_stage *stage = held->context->stage;
     held->is_lost = false;
-    if (has_failed(&held->delivery)) /* which still tells on its kind */
+    /* A failure still tells on its kind. A throttled one would count twice towards a pause. */
+    if (has_failed(&held->delivery) && held->delivery.verdict != TG_THROTTLED)
         give_evidence(held);
     if (stage && stage->orphaned && !held->link->broker.state.is_changed &&
         !tg_replier_is_needed(held))

@@ -1,17 +1,16 @@
 #include "handlers/dapr.h"
 
+#include "brokers/dialect.h"
 #include "handlers/batch_json.h"
 #include "handlers/cloudevents.h"
 #include "handlers/metadata_json.h"
 
 tg_bytes tg_dapr_topic_of(const char *source)
 {
-    static const char queues[] = "/queues/";
-    if (strncmp(source, queues, sizeof queues - 1) == 0)
-        source += sizeof queues - 1;
-    source += source[0] == '/';
-    const char *end = strcasestr(source, "/subscriptions/");
-    return (tg_bytes){source, end ? (size_t)(end - source) : strlen(source)};
+    tg_bytes name = tg_bytes_of(source);
+    (void)(tg_rabbitmq_strip_path(&name) || tg_strip_prefix(&name, "/"));
+    const char *end = strcasestr(name.data, "/subscriptions/");
+    return (tg_bytes){name.data, end ? (size_t)(end - name.data) : name.len};
 }
 
 /* Requests */

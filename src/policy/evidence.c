@@ -30,6 +30,13 @@ typedef struct streak {
     uint64_t first_ns, last_ns, grew_ns;
 } streak;
 
+/* The latest failures of different messages, whatever has succeeded between. */
+typedef struct latest_failures {
+    struct latest {
+        uint64_t key, at_ns;
+    } entries[TG_FEW + 2];
+} latest_failures;
+
 /* Never freed while the evidence lasts, so that successes can find it without the lock. */
 typedef struct kind_record {
     _Atomic uint64_t hash;
@@ -37,11 +44,11 @@ typedef struct kind_record {
     struct kind_failures {
         uint64_t since_ns, asked_ns, next_trial_ns;
         streak streak;
-        struct latest {
-            uint64_t key, at_ns;
-        } latest[TG_FEW + 2]; /* different messages, whatever has succeeded between */
+        latest_failures latest, latest_spared;
         uint64_t crowd_from_ns, crowd_until_ns; /* the latest streak of more than a few */
         tg_wellness wellness;
+        bool was_unwell;
+        uint64_t recovered_ns;
     } failures;
     success_tally tallies[];
 } kind_record;
@@ -203,21 +210,20 @@ static uint32_t count_others(const streak *failing, uint64_t key, uint64_t succe
     return others;
 }
 
-static uint32_t count_latest_others(const struct kind_failures *failures, uint64_t key,
-                                    uint64_t since_ns)
+static uint32_t count_latest_others(const latest_failures *all, uint64_t key, uint64_t since_ns)
 {
     uint32_t others = 0;
-    for (size_t i = 0; i < TG_COUNT_OF(failures->latest); i++)
-        others += failures->latest[i].key != key && failures->latest[i].at_ns > since_ns;
+    for (size_t i = 0; i < TG_COUNT_OF(all->entries); i++)
+        others += all->entries[i].key != key && all->entries[i].at_ns > since_ns;
     return others;
 }
 
-static void note_latest(struct kind_failures *failures, uint64_t key, uint64_t now_ns)
+static void note_latest(latest_failures *all, uint64_t key, uint64_t now_ns)
 {
-    struct latest *place = failures->latest;
-    for (size_t i = 0; i < TG_COUNT_OF(failures->latest) && place->key != key; i++) {
-        if (failures->latest[i].key == key || failures->latest[i].at_ns < place->at_ns)
-            place = &failures->latest[i];
+    struct latest *place = all->entries;
+    for (size_t i = 0; i < TG_COUNT_OF(all->entries) && place->key != key; i++) {
+        if (all->entries[i].key == key || all->entries[i].at_ns < place->at_ns)
+            place = &all->entries[i];
     }
     *place = (struct latest){key, now_ns};
 }
@@ -235,6 +241,15 @@ static void extend(streak *failing, uint64_t key, uint64_t success_ns, uint64_t 
     failing->last_ns = TG_MAX(failing->last_ns, now_ns);
 }
 
+/* Successes make a kind well without taking the lock, so that is noticed only at the next look. */
+static void look_at_wellness(struct kind_failures *failures, successes own, uint64_t now_ns)
+{
+    const bool is_well = tg_wellness_holds(&failures->wellness, fresh_of(own), 0);
+    if (is_well && failures->was_unwell)
+        failures->recovered_ns = now_ns;
+    failures->was_unwell = !is_well;
+}
+
 bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_history *history,
                               tg_failure_type type, uint64_t now_ns)
 {
@@ -244,7 +259,10 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
     const successes own = successes_of(evidence, kind);
     const uint64_t any_success_ns = merge(evidence, evidence->tallies, 0).ended_ns;
 
-    note_latest(failures, history->key, now_ns);
+    look_at_wellness(failures, own, now_ns);
+    note_latest(&failures->latest, history->key, now_ns);
+    if (now_ns < history->spared_until_ns)
+        note_latest(&failures->latest_spared, history->key, now_ns);
     extend(&failures->streak, history->key, own.ended_ns, now_ns);
     STORE(kind->has_long_streak, failures->streak.count == DOWN_AFTER);
     if (failures->streak.count > TG_FEW + 1) {
@@ -285,22 +303,27 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
                            uint64_t now_ns)
 {
     pthread_mutex_lock(&evidence->lock);
-    const kind_record *kind = track(evidence, kind_hash, now_ns);
-    const struct kind_failures *failures = &kind->failures;
+    kind_record *kind = track(evidence, kind_hash, now_ns);
+    struct kind_failures *failures = &kind->failures;
     const successes own = successes_of(evidence, kind);
     const successes all = merge(evidence, evidence->tallies, 0);
     /* An outage that an earlier process saw stands until this one has seen enough for itself. */
     const bool was_unwell = history->in_outage && history->counted_as == 0 &&
                             !tg_wellness_is_known(&failures->wellness, fresh_of(own));
     const uint64_t since_ns = succeeding_since_ns(evidence, now_ns);
+    const uint64_t lately_ns = now_ns - TG_MIN(evidence->config.memory_ns, now_ns);
+    look_at_wellness(failures, own, now_ns);
     const tg_facts facts = {
         .kind_is_well = !was_unwell &&
                         tg_wellness_holds(&failures->wellness, fresh_of(own), history->counted_as),
+        .recovered_ns = failures->recovered_ns,
+        .many_are_spared =
+            count_latest_others(&failures->latest_spared, history->key, lately_ns) > TG_FEW,
         .kind_succeeded_since = own.began_ns > history->failed_ns,
         .any_succeeded_since = all.began_ns > history->failed_ns,
         .others_succeed = since_ns != TG_NEVER,
         .succeeding_since_ns = since_ns,
-        .many_fail = count_latest_others(failures, history->key, own.began_ns) > TG_FEW,
+        .many_fail = count_latest_others(&failures->latest, history->key, own.began_ns) > TG_FEW,
         .is_in_crowd = count_others(&failures->streak, history->key, own.ended_ns) > TG_FEW,
         .failed_in_crowd = history->failed_ns >= failures->crowd_from_ns &&
                            history->failed_ns <= failures->crowd_until_ns,

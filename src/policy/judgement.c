@@ -64,7 +64,13 @@ static tg_kept excuse_for(const tg_history *history, const tg_failure *failure)
 {
     const tg_facts *before = &failure->before, *after = &failure->after;
     const bool is_first = history->failures == 0;
-    if (!failure->circuit_closed || !after->kind_is_well || (!is_first && !before->kind_is_well))
+    const bool was_well =
+        is_first ? after->recovered_ns <= failure->began_ns : before->kind_is_well;
+    /* Once a few sessions are spared, no further one has to lose a message to show the outage. */
+    const bool is_spared = history->spared_until_ns != 0
+                               ? failure->now_ns < history->spared_until_ns
+                               : after->many_are_spared;
+    if (!failure->circuit_closed || !was_well || !after->kind_is_well || is_spared)
         return outage_of(failure);
     if (failure->type != TG_FAILURE_RETRY && !failure->isolated)
         return TG_KEPT_NO_WITNESS;

@@ -27,6 +27,7 @@ typedef struct tg_failure {
     bool circuit_closed; /* throughout the call */
     bool isolated;       /* no other message that is suspected of killing the service was running */
     uint32_t max_attempts;
+    uint64_t began_ns;                   /* of the call */
     uint64_t now_ns, receiving_since_ns; /* the latter after the last pause or open circuit */
     int64_t now_ms;
 } tg_failure;

@@ -48,6 +48,13 @@ void tg_retry_budget_note_failed_retry(tg_retry_budget *budget, uint32_t slots, 
         budget->fresh_first_ns = now_ns + took_ns;
 }
 
+void tg_retry_budget_forgive(tg_retry_budget *budget, uint32_t slots)
+{
+    budget->tokens = fmax(budget->tokens, 1);
+    budget->good_retries = TG_MAX(budget->good_retries, slots);
+    budget->fresh_first_ns = 0;
+}
+
 bool tg_retry_needs_budget(const tg_policy *policy, const tg_history *history, uint64_t now_ns,
                            int64_t now_ms)
 {

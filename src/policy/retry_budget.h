@@ -34,6 +34,9 @@ void tg_retry_budget_note_good_retry(tg_retry_budget *budget);
 void tg_retry_budget_note_failed_retry(tg_retry_budget *budget, uint32_t slots, uint64_t took_ns,
                                        uint64_t now_ns);
 
+/* Retries may take all the slots, until the next that fails. */
+void tg_retry_budget_forgive(tg_retry_budget *budget, uint32_t slots);
+
 /* Two calls need no budget, as a message has at most one of each: the second after a failure that
  * was rare, and the last before a limit ends it. */
 bool tg_retry_needs_budget(const tg_policy *policy, const tg_history *history, uint64_t now_ns,

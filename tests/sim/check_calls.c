@@ -157,6 +157,7 @@ void sim_check_call(sim_call *call)
     if (process->crashed)
         return;
     call->epoch = process->epoch;
+    call->delivery_number = message->deliveries;
     call->circuit = process->circuit;
     call->core->idle_since_ns = 0;
     sim_trace(world, "%u.%u call: %u (%s%s, kind %u, attempt %u)", process->number,

@@ -35,7 +35,7 @@ void sim_record_call(const sim_call *call)
                                  .process = process,
                                  .began_ns = call->began_ns,
                                  .answer = call->answer,
-                                 .delivery = call->message->deliveries,
+                                 .delivery = call->delivery_number,
                                  .is_first = call->is_first});
 }
 
@@ -57,17 +57,19 @@ void sim_record_opening(const sim_process *process)
     add(process->world, (record){.process = process});
 }
 
-/* Receiving has paused, which the 429s of a few messages must not bring about. One that the broker
- * delivers again comes back as a stranger. */
+/* Receiving has paused, which the 429s of a few messages must not bring about. Where neither the
+ * broker's number nor a copy's key tells the receiver so, one that comes again is a stranger. */
 void sim_check_pause(const sim_process *process)
 {
     const sim_world *world = process->world;
     const record *calls = (const record *)(const void *)world->history.data;
+    const bool has_strangers = world->plan.shape == SIM_PLAIN || world->plan.shape == SIM_NIMBUS;
     const record *throttled[FEW + 1] = {0};
     for (size_t i = world->history.len / sizeof(record); i-- > 0 && !throttled[FEW];) {
         size_t place = 0;
-        while (throttled[place] && (throttled[place]->message != calls[i].message ||
-                                    throttled[place]->delivery != calls[i].delivery))
+        while (throttled[place] &&
+               (throttled[place]->message != calls[i].message ||
+                (has_strangers && throttled[place]->delivery != calls[i].delivery)))
             place++;
         if (calls[i].process == process && calls[i].answer == SIM_429)
             throttled[place] = &calls[i];

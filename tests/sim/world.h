@@ -105,7 +105,8 @@ typedef struct sim_call {
     tg_timer timer;
     sim_answer answer;
     uint64_t began_ns, epoch;
-    tg_circuit circuit; /* as it began */
+    unsigned delivery_number; /* of its message */
+    tg_circuit circuit;       /* as it began */
     bool is_first, is_deaf, timed_out;
 } sim_call;
 

@@ -8,7 +8,7 @@
 
 Test(locks, running_and_buffered_ones_are_renewed_whichever_way_the_clock_is_wrong)
 {
-    static const int64_t skews_ms[] = {0, 10000, -10000, 240000, -240000};
+    static const int64_t skews_ms[] = {0, 10000, -10000, 45000, 240000, -240000};
     EACH_LOCKING_SHAPE (shape) {
         for (size_t i = 0; i < TG_COUNT_OF(skews_ms); i++) {
             test_rig *rig = rig_new((rig_config){.shape = shape,
@@ -212,6 +212,33 @@ Test(faults, a_silent_link_is_replaced_while_it_holds_failing_messages)
         cr_assert_eq(rig_highest_delivery_count(rig), 0);
         rig_free(rig);
     }
+}
+
+Test(faults, a_message_on_a_link_that_is_being_replaced_is_handled_there)
+{
+    test_rig *rig = rig_new((rig_config){
+        .shape = RIG_QUEUE, .options = "link-silence=30s", .switches.drain_unanswered = true});
+    rig_run(rig, 30 * TG_SECOND + 500 * TG_MILLISECOND);
+    rig_publish(rig, 4, 0);
+    rig_drain(rig, 10 * TG_MILLISECOND);
+    cr_assert_eq(rig_broker_stats(rig)->fates[BROKER_DELIVERED], 4);
+    rig_free(rig);
+}
+
+Test(faults, a_message_whose_copy_is_unanswered_is_not_called_on_the_stalled_connection)
+{
+    test_rig *rig = rig_new(
+        (rig_config){.shape = RIG_QUEUE, .options = "broker-timeout=10s", .service_ns = TG_SECOND});
+    rig->outage = TG_RETRY;
+    rig_publish(rig, 1, 0);
+    RIG_RUN_UNTIL(rig, rig->running == 1, TG_SECOND);
+    wire_stall(&rig->cores[0].wire, 30 * TG_SECOND, 30 * TG_SECOND);
+    rig_run(rig, 29 * TG_SECOND);
+    cr_assert(rig_logged(rig, "retry_copy_refused"));
+    cr_assert_eq(rig->messages[0].calls, 1);
+    rig->outage = TG_COMPLETE;
+    rig_drain(rig, 5 * TG_MINUTE);
+    rig_free(rig);
 }
 
 Test(faults, every_link_and_token_works_again_after_a_break_of_hours)

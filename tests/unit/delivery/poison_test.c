@@ -33,6 +33,17 @@ Test(poison, on_one_core_does_not_come_between_the_probes_of_another)
     }
 }
 
+Test(poison, hides_no_healthy_message_where_a_hand_back_goes_to_the_tail)
+{
+    test_rig *rig = rig_new(
+        (rig_config){.shape = RIG_SUBSCRIPTION, .cores = 4, .switches.release_to_back = true});
+    rig_publish(rig, 203, 0);
+    for (size_t number = 0; number < 200; number++)
+        rig->messages[number].poison = true;
+    RIG_RUN_UNTIL(rig, rig->handled == 3, 2 * TG_MINUTE);
+    rig_free(rig);
+}
+
 Test(poison, leaves_even_if_healthy_messages_come_one_at_a_time)
 {
     static const char *const options[] = {

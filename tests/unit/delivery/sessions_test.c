@@ -16,6 +16,56 @@ Test(sessions, a_failing_message_holds_up_its_own_session_and_no_other)
     rig_free(rig);
 }
 
+/* Until the first of them has run out of attempts. */
+static test_rig *rig_with_failures_in_a_row(const char *options)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_SESSIONS, .options = options});
+    rig_publish(rig, 5, 1);
+    for (size_t number = 0; number < 4; number++)
+        rig->messages[number].poison = true;
+    RIG_TRICKLE_UNTIL(rig, rig->dead == 1, 5 * TG_MINUTE);
+    return rig;
+}
+
+static void trickle_for(test_rig *rig, unsigned minutes)
+{
+    for (unsigned second = 0; second < 60 * minutes; second++)
+        rig_trickle(rig);
+}
+
+Test(sessions, one_that_keeps_failing_loses_a_message_an_hour)
+{
+    test_rig *rig = rig_with_failures_in_a_row("session-turn=1");
+    trickle_for(rig, 59);
+    cr_assert_eq(rig->dead, 1);
+    cr_assert_eq(rig_kept(rig).kept_by_reason[TG_KEPT_PARTIAL_OUTAGE], 1);
+    RIG_TRICKLE_UNTIL(rig, rig->dead == 2, 10 * TG_MINUTE);
+    trickle_for(rig, 20);
+    rig->messages[2].poison = rig->messages[3].poison = false;
+    rig_drain(rig, 2 * TG_MINUTE);
+    cr_assert_eq(rig->dead, 2);
+    rig_free(rig);
+}
+
+Test(sessions, a_run_of_poison_leaves_once_an_operator_has_given_up_on_one_of_it)
+{
+    test_rig *rig = rig_with_failures_in_a_row("");
+    trickle_for(rig, 1);
+    cr_assert_eq(rig_give_up(rig, TG_SELECT_ALL, NULL), 1);
+    RIG_TRICKLE_UNTIL(rig, rig->messages[4].handled, 10 * TG_MINUTE);
+    cr_assert_eq(rig->dead, 4);
+    rig_free(rig);
+}
+
+Test(sessions, a_run_of_poison_leaves_after_the_partial_outage_limit)
+{
+    test_rig *rig = rig_with_failures_in_a_row("partial-outage-limit=10m");
+    trickle_for(rig, 9);
+    cr_assert_eq(rig->dead, 1);
+    RIG_TRICKLE_UNTIL(rig, rig->messages[4].handled, 10 * TG_MINUTE);
+    rig_free(rig);
+}
+
 Test(sessions, an_empty_one_gives_way_at_once_and_accepts_are_pipelined)
 {
     test_rig *rig = rig_new((rig_config){

@@ -27,6 +27,8 @@ static tg_failure failure_of(tg_failure_type type, const char *words)
                    .kind_succeeded_since = is_since,
                    .any_succeeded_since = is_since || has(words, "others")},
         .after = {.kind_is_well = !has(words, "is-ill"),
+                  .recovered_ns = has(words, "healed-meanwhile") ? NOW_NS : 0,
+                  .many_are_spared = has(words, "sessions-stuck"),
                   .kind_succeeded_since = is_since,
                   .others_succeed = is_since || has(words, "others"),
                   .many_fail = has(words, "many") || has(words, "in-crowd"),
@@ -54,6 +56,7 @@ static tg_history history_of(const char *words)
         .witnessed = has(words, "witness") || has(words, "success"),
         .aside = has(words, "others") || has(words, "success"),
         .in_outage = has(words, "outage"),
+        .spared_until_ns = has(words, "in-run") ? NOW_NS + !has(words, "hour-over") : 0,
     };
 }
 
@@ -97,6 +100,10 @@ Test(judgement, a_retry_spends_an_attempt_only_on_evidence)
         {"first open", TG_RULING_RETRY, TG_KEPT_OUTAGE, 0},
         {"first is-ill", TG_RULING_RETRY, TG_KEPT_OUTAGE, 0},
         {"first is-ill others", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 0},
+        {"first healed-meanwhile others", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 0},
+        {"success in-run", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 1},
+        {"success sessions-stuck", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 1},
+        {"success sessions-stuck in-run hour-over", TG_RULING_RETRY, TG_KEPT_NOT, 2},
         {"", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
         {"others", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
         {"success", TG_RULING_RETRY, TG_KEPT_NOT, 2},
