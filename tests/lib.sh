@@ -10,7 +10,7 @@ passed=0 failed=0 skips=()
 install_test_packages() {
     install_build_packages libcriterion-dev node:nodejs npm:npm openssl:openssl \
         python3:python3 python3-qpid-proton libqpid-proton11-dev-examples iproute2 \
-        libseccomp-dev socat:socat strace:strace systemd-analyze:systemd "$@"
+        libseccomp-dev socat:socat sqlite3:sqlite3 strace:strace systemd-analyze:systemd "$@"
 }
 
 # Exports TRIPGATE_RABBITMQ, the conda environment that holds RabbitMQ, if one can be had.

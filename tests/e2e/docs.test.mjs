@@ -1,4 +1,5 @@
-// The manual: its links lead somewhere, and its examples run, on a broker and a service of our own.
+// The manual: its links lead somewhere, its guides play as written, and its examples run,
+// on a broker and a service of our own.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
@@ -8,11 +9,13 @@ import { fileURLToPath } from 'node:url';
 
 import { binary, httpService, run, skipUnless, start, tempDir } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
+import { playGuide } from './harness/transcript.mjs';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
-const PAGES = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)].filter(
-  (name) => name.endsWith('.md'),
-);
+const pagesIn = (folder) =>
+  readdirSync(join(ROOT, folder)).filter((name) => name.endsWith('.md')).map((name) => `${folder}/${name}`);
+const GUIDES = pagesIn('docs/guides');
+const PAGES = ['README.md', 'CHANGELOG.md', ...pagesIn('docs'), ...GUIDES];
 const read = (page) => readFileSync(resolve(ROOT, page), 'utf8');
 
 function anchors(page) {
@@ -22,7 +25,8 @@ function anchors(page) {
 
 /** The arguments of each `tripgate` command in a page's shell examples, as the shell splits them. */
 function examples(page) {
-  const blocks = [...read(page).matchAll(/^```(?:sh|console)\n(.*?)^```/gms)].map(([, text]) => text);
+  const unplayed = GUIDES.includes(page) ? /^```sh\n(.*?)^```/gms : /^```(?:sh|console)\n(.*?)^```/gms;
+  const blocks = [...read(page).matchAll(unplayed)].map(([, text]) => text);
   const lines = blocks.join('').replaceAll('\\\n', '').matchAll(/^(?:\$ )?(?:.* \| )?tripgate (.+)$/gm);
   return [...lines].map(([, words]) =>
     execFileSync('sh', ['-fc', `printf '%s\\0' ${words}`], { encoding: 'utf8' }).split('\0').slice(0, -1),
@@ -54,9 +58,26 @@ test('every link in the manual leads somewhere', () => {
   }
 });
 
+test('the index names every page', () => {
+  const index = read('docs/README.md');
+  const others = PAGES.filter((page) => page.startsWith('docs/') && page !== 'docs/README.md');
+  assert.deepEqual(others.filter((page) => !index.includes(`](${page.slice('docs/'.length)})`)), []);
+});
+
+test('the 3 am guide answers every alert', () => {
+  const alerts = (path) => [...new Set(read(path).match(/\bTripgate[A-Z]\w+/g))].sort();
+  assert.deepEqual(alerts('docs/guides/3am.md'), alerts('tools/deploy/monitoring/alerts.yml'));
+});
+
+describe('the guides', { concurrency: true }, () => {
+  const first = 'docs/guides/first-run.md';
+  const [sandbox] = /^```console\n.*?^```\n/ms.exec(read(first));
+  for (const page of GUIDES) test(page, (t) => playGuide(t, (page === first ? '' : sandbox) + read(page)));
+});
+
 describe('the examples', { concurrency: 4 }, () => {
   const all = PAGES.flatMap((page) => examples(page).map((words) => ({ page, words })));
-  test('are found', () => assert(all.length > 25));
+  test('are found', () => assert(all.length > 15));
 
   for (const { page, words } of all) {
     test(`${page}: ${words.join(' ')}`, async (t) => {

@@ -1,4 +1,4 @@
-// The long form's figures, as the tables of docs/testing.md.
+// The long form's figures, as Markdown tables.
 const BACKENDS = { uring: 'io_uring', epoll: 'epoll' };
 
 const grouped = (value) => value?.toLocaleString('en-US') ?? 'not measured';

@@ -31,7 +31,7 @@ test('installing starts and enables nothing', async () => {
 
 test('the alerts and the dashboard are installed, without their tests', () => {
   const monitoring = files.flatMap((path) => /\/deploy\/monitoring\/(.*)/.exec(path)?.[1] ?? []);
-  assert.deepEqual(monitoring.sort(), ['alerts.yml', 'dashboard.json']);
+  assert.deepEqual(monitoring.sort(), ['alerts.yml', 'collector.yaml', 'dashboard.json']);
 });
 
 test('no file names a folder of the machine that built it', () => {
