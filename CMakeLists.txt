@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(tripgate VERSION 0.1.0 LANGUAGES C
+
+# The version is set in include/tripgate/version.h.
+file(STRINGS include/tripgate/version.h version REGEX "^#define TG_VERSION_[A-Z]+ [0-9]+$")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/tripgate/version.h)
+project(tripgate VERSION ${version} LANGUAGES C
         DESCRIPTION "AMQP 1.0 receiver with a circuit breaker")
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
@@ -21,7 +27,6 @@ add_library(tripgate STATIC ${library_sources} ${llhttp_sources})
 add_library(tripgate::tripgate ALIAS tripgate)
 set_target_properties(tripgate PROPERTIES OUTPUT_NAME tripgate_core)
 target_include_directories(tripgate PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_definitions(tripgate PRIVATE TG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tripgate PRIVATE tripgate_internals)
 
 # A program of ours: the library, its internal headers, and jemalloc.

@@ -5,11 +5,12 @@ include(CMakePackageConfigHelpers)
 set(here ${CMAKE_CURRENT_LIST_DIR})
 set(objects $<TARGET_OBJECTS:tripgate>)
 
-# Until 1.0, a minor version may change the ABI.
+# The soname names the last release that broke compiled programs. A release that only adds functions,
+# fields or enum values, as include/tripgate/types.h describes, keeps it.
 add_library(tripgate_shared SHARED ${objects})
 set_target_properties(tripgate_shared PROPERTIES
                       OUTPUT_NAME tripgate EXPORT_NAME tripgate VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+                      SOVERSION 0.2 LINK_DEPENDS ${here}/exports.map)
 target_link_libraries(tripgate_shared PRIVATE tripgate_internals)
 target_link_options(tripgate_shared PRIVATE LINKER:-z,defs,--version-script=${here}/exports.map)
 
@@ -40,7 +41,7 @@ endforeach()
 install(DIRECTORY include/tripgate TYPE INCLUDE)
 
 configure_file(${here}/tripgate-config.cmake.in tripgate-config.cmake @ONLY)
-write_basic_package_version_file(tripgate-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(tripgate-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tripgate-config.cmake
               ${PROJECT_BINARY_DIR}/tripgate-config-version.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tripgate)

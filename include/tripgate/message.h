@@ -1,7 +1,9 @@
 /* A read-only view of one AMQP 1.0 message.
  *
- * A message has been checked in full before a handler sees it, so nothing here fails. Views point
- * into the message and live as long as its delivery. Any thread may read a message it holds. */
+ * A message has been checked in full before a handler sees it, so nothing here fails. Values and
+ * bytes point into the message. They are valid until the handler's call ends; in an observer or a
+ * client's callback, until that returns; and in middleware, from `before` until `after` returns.
+ * Copy what you need for longer. Any thread may read a message during that time. */
 #ifndef TRIPGATE_MESSAGE_H
 #define TRIPGATE_MESSAGE_H
 
@@ -28,6 +30,7 @@ typedef enum tg_type {
     TG_TYPE_DESCRIBED, /* two items: the descriptor and the value */
 } tg_type;
 
+/* Fixed. */
 typedef struct tg_value {
     tg_type type;
     uint8_t code; /* the AMQP format code, which gives the exact wire type */
@@ -40,7 +43,7 @@ typedef struct tg_value {
     tg_bytes bytes; /* DECIMAL, UUID, BINARY, STRING, SYMBOL; the encoded items of the others */
 } tg_value;
 
-/* A position among the items of a value. Its fields are private. */
+/* A position among the items of a value. Its fields are private. Fixed. */
 typedef struct tg_items {
     const uint8_t *at, *end;
     uint64_t left;
@@ -48,7 +51,7 @@ typedef struct tg_items {
 } tg_items;
 
 /* A map yields key, value, key, value. An array of described values yields them without the
- * descriptor that they share. Anything that is no container yields nothing. */
+ * descriptor that they share. A value that is not a container yields nothing. */
 TG_API tg_items tg_value_items(tg_value container);
 TG_API bool tg_items_next(tg_items *items, tg_value *item);
 
@@ -60,7 +63,7 @@ TG_API tg_value tg_value_find(tg_value map, const char *key);
  * JSON.
  *
  * The JSON is always valid. Binary is base64, bytes that are not UTF-8 become U+FFFD, NaN and
- * infinities are null, a map key that is no string is quoted, and a described value is
+ * infinities are null, a map key that is not a string is quoted, and a described value is
  * {"descriptor":D,"value":V}. Service Bus's described DateTimeOffset, TimeSpan and Uri are strings
  * in both: 2024-03-05T10:20:30.000Z, 1.02:03:04.5000000 and the URI. */
 TG_API size_t tg_value_text(tg_value value, char *out, size_t capacity);
@@ -102,8 +105,9 @@ typedef enum tg_map_section {
 /* A whole section as a map; NULL-typed if the message has none. */
 TG_API tg_value tg_message_map(const tg_message *message, tg_map_section section);
 
-/* One application property, or one message annotation. On a retry these also find what its copy
- * had to move, such as RabbitMQ's x-routing-key; the maps are the copy's own. */
+/* One application property, or one message annotation. A retry copy stores some entries under other
+ * names, such as RabbitMQ's x-routing-key. These two find them by the original name, while
+ * tg_message_map() shows the copy as it is. */
 TG_API tg_value tg_message_property(const tg_message *message, const char *name);
 TG_API tg_value tg_message_annotation(const tg_message *message, const char *name);
 

@@ -1,4 +1,4 @@
-/* An operator's errands on the NimBus endpoint that a client's "nimbus-endpoint" option names.
+/* An operator's tasks on the NimBus endpoint that a client's "nimbus-endpoint" option names.
  * The rules of client.h apply. */
 #ifndef TRIPGATE_NIMBUS_H
 #define TRIPGATE_NIMBUS_H
@@ -8,15 +8,16 @@
 typedef struct tg_nimbus_session {
     const char *id;
     const char *event_id;   /* of the event that blocks it; NULL if it is not blocked, or unknown */
-    const char *message_id; /* that brought that event, or NULL */
-    uint32_t parked;        /* events; a crash can leave it too high */
+    const char *message_id; /* of the message that carried that event, or NULL */
+    uint32_t parked;        /* events waiting behind that one; a crash can leave this too high */
     const char *problem;    /* why its state is unknown, or NULL; may quote a peer */
 } tg_nimbus_session;
 
 typedef void (*tg_nimbus_session_fn)(const tg_nimbus_session *session, void *context);
 
-/* Shows each session that has state, or only `session_id`. Reading one locks it for a moment, and
- * touches no message. One that a receiver holds is waited for, a few seconds for all together. */
+/* Shows each session that has state, or only `session_id` if that is not NULL. Reading a session
+ * locks it for a moment, and touches no message. Sessions that a receiver has locked are waited
+ * for, a few seconds in all; any that is still locked then is shown with a `problem`. */
 TG_API TG_MUST_USE bool tg_client_nimbus_sessions(tg_client *client, const char *session_id,
                                                   tg_nimbus_session_fn visit, void *context,
                                                   tg_error *error);
@@ -32,15 +33,21 @@ typedef enum tg_nimbus_action {
 typedef struct tg_nimbus_request {
     tg_nimbus_action action;
     const char *session_id;
-    const char *event_id;   /* NULL is the one that blocks the session */
+    const char *event_id;   /* NULL for the event that blocks the session */
     const char *event_type; /* a resubmission needs it */
     tg_bytes event_json;    /* a resubmission's payload; optional details of a completed handoff */
     const char *error_text; /* a failed handoff needs it */
 } tg_nimbus_request;
 
 /* Sends the request as NimBus's Manager would. True once the broker has accepted it; the endpoint
- * acts on it in the session's turn. */
-TG_API TG_MUST_USE bool tg_client_nimbus_request(tg_client *client,
-                                                 const tg_nimbus_request *request, tg_error *error);
+ * acts on it after the session's earlier messages. */
+TG_API TG_MUST_USE bool tg_client_nimbus_request_sized(tg_client *client,
+                                                       const tg_nimbus_request *request,
+                                                       size_t request_size, tg_error *error);
+TG_INLINE TG_MUST_USE bool
+tg_client_nimbus_request(tg_client *client, const tg_nimbus_request *request, tg_error *error)
+{
+    return tg_client_nimbus_request_sized(client, request, sizeof *request, error);
+}
 
 #endif

@@ -13,19 +13,20 @@ TG_API TG_MUST_USE tg_options *tg_options_new(void);
 /* Wipes the secrets. NULL is allowed. */
 TG_API void tg_options_free(tg_options *options);
 
-/* Copies the value. An option that repeats, such as "source", gains one more. A secret, such as
- * "password", is read from a file under the name "password-file". False, with the options
+/* Copies the value. An option that repeats, such as "source", gains another value. A secret, such
+ * as "password", is read from a file under the name "password-file". False, with the options
  * unchanged, for an unknown name or a bad value. */
 TG_API TG_MUST_USE bool tg_options_set(tg_options *options, const char *name, const char *value,
                                        tg_error *error);
 
 /* Reads `--name value` and `--name=value` from argv[0] on, then TRIPGATE_NAME from the environment
- * for each option that is still unset. False at the first bad one. */
+ * for each option that is still unset. False at the first bad argument or variable; what was read
+ * before it stays set. */
 TG_API TG_MUST_USE bool tg_options_parse(tg_options *options, int argc, char *const *argv,
                                          tg_error *error);
 
 /* For a command that takes only some options: whether it takes this one as a flag or, with
- * `variable`, from the environment. `group` is as in tg_option_info. */
+ * `variable`, from the environment. `group` is as in tg_option_info. A NULL scope takes all. */
 typedef bool (*tg_option_scope_fn)(const char *name, const char *group, bool variable,
                                    const void *context);
 
@@ -35,8 +36,9 @@ TG_API TG_MUST_USE bool tg_options_parse_within(tg_options *options, int argc, c
                                                 tg_option_scope_fn scope, const void *context,
                                                 tg_error *error);
 
-/* Copies from `defaults` what has been given there and not here, of the options that `scope` takes
- * from the environment. Options that name a broker take no other broker's credentials. */
+/* Copies each option that is set in `defaults` but not in `options`, and that `scope` would take
+ * from the environment. If `options` names a broker, another broker's credentials are not copied.
+ */
 TG_API void tg_options_adopt(tg_options *options, const tg_options *defaults,
                              tg_option_scope_fn scope, const void *context);
 
@@ -47,8 +49,8 @@ TG_API TG_MUST_USE bool tg_read_count(const char *text, uint64_t *count, tg_erro
 /* Whether the option has been set, in any way. False for an unknown name. */
 TG_API bool tg_options_given(const tg_options *options, const char *name);
 
-/* The value of an option that holds one text and is no secret, until the options change or are
- * freed. NULL for any other, and for one that has no value. */
+/* The value of a text option, valid until the options change or are freed. NULL if it has no value,
+ * is a secret, repeats, or is not text. */
 TG_API const char *tg_options_text(const tg_options *options, const char *name);
 
 /* Overwrites the secrets among the arguments, after parsing, so that `ps` does not show them. */
@@ -67,6 +69,10 @@ typedef struct tg_option_info {
 } tg_option_info;
 
 /* Describes the option at `index`, counting from 0. False past the last. Any thread. */
-TG_API bool tg_option_describe(size_t index, tg_option_info *info);
+TG_API bool tg_option_describe_sized(size_t index, tg_option_info *info, size_t info_size);
+TG_INLINE bool tg_option_describe(size_t index, tg_option_info *info)
+{
+    return tg_option_describe_sized(index, info, sizeof *info);
+}
 
 #endif

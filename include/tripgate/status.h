@@ -1,14 +1,14 @@
-/* Watching and steering a receiver. Any thread but a signal handler, from tg_receiver_new() until
- * tg_receiver_free(). */
+/* Watching and steering a receiver. Any thread, from tg_receiver_new() until
+ * tg_receiver_free(), but not from a signal handler or a tg_transition_fn. */
 #ifndef TRIPGATE_STATUS_H
 #define TRIPGATE_STATUS_H
 
 #include <tripgate/kept.h>
 #include <tripgate/receiver.h>
 
-/* Something that happened. The text may quote a peer, so escape it before display. */
+/* The latest event of some kind. The text may quote a peer, so escape it before display. Fixed. */
 typedef struct tg_remark {
-    int64_t unix_ms; /* 0 if it never has */
+    int64_t unix_ms; /* 0 if there has been none */
     char text[248];
 } tg_remark;
 
@@ -30,7 +30,7 @@ typedef struct tg_status {
     bool awaits_health; /* receiving waits for the health URL to pass for the first time */
     tg_circuit circuit;
     uint32_t cores, cores_connected, concurrency;
-    uint32_t max_concurrency;  /* that `concurrency auto` may reach; else the same */
+    uint32_t max_concurrency;  /* the ceiling of `concurrency auto`; else `concurrency` */
     uint64_t longest_stall_ns; /* for how long the slowest loop has been overdue */
 
     /* Messages since the start. `received` always equals the sum of the other six. */
@@ -44,10 +44,10 @@ typedef struct tg_status {
     uint64_t in_flight, backing_off; /* among the held */
     uint64_t buffered_bytes;
     uint64_t credit, sessions_awaited;
-    uint64_t verdicts[TG_VERDICT_COUNT]; /* handler calls */
+    uint64_t verdicts[16]; /* handler calls by tg_verdict, with room for new verdicts */
     uint64_t locks_lost, reconnects, broker_throttles;
-    uint64_t duplicates;     /* that the inbox kept from the handler */
-    uint64_t inbox_failures; /* calls to its store that failed */
+    uint64_t duplicates;     /* messages that the inbox kept from the handler */
+    uint64_t inbox_failures; /* failed calls to the inbox's store */
     uint64_t uptime_ns;
     uint64_t since_receive_ns; /* the uptime, if nothing has been received */
     int64_t token_expiry_ms;   /* Unix time of the first to expire; 0 if there is no token */
@@ -56,23 +56,31 @@ typedef struct tg_status {
     tg_remark handler_error, broker_error;
 
     /* Messages that are kept, in memory or as copies on the broker; up to 50,000 are counted. */
-    uint64_t kept, kept_by_reason[TG_KEPT_COUNT];
-    uint64_t stuck_sessions; /* whose first message is one of those */
+    uint64_t kept;
+    uint64_t kept_by_reason[16]; /* by tg_kept, with room for new reasons */
+    uint64_t stuck_sessions;     /* sessions whose first message is kept */
     uint64_t oldest_kept_ns;
     tg_remark oldest_kept; /* which message that is, and why it is kept */
 } tg_status;
 
-/* Reads what the workers have published, without waking them or waiting for them. */
-TG_API tg_status tg_receiver_status(tg_receiver *receiver);
+/* Reads what the workers last published, so it answers even if a worker is stuck in a handler. */
+TG_API void tg_receiver_status_sized(tg_receiver *receiver, tg_status *status, size_t status_size);
+TG_INLINE tg_status tg_receiver_status(tg_receiver *receiver)
+{
+    tg_status status;
+    tg_receiver_status_sized(receiver, &status, sizeof status);
+    return status;
+}
 
-/* Shows `visit` the messages that are running or wait for another try, oldest first. Not from a
- * worker, as it waits up to a second for the workers to name their calls. */
+/* Shows `visit` the messages that are running or wait for another try, oldest first, on the calling
+ * thread. Not from a worker: it waits up to a second for the workers to list their running calls.
+ */
 TG_API void tg_receiver_held(tg_receiver *receiver, tg_held_fn visit, void *context);
 
 /* Dead-letters, as "GaveUp", the selected messages that have failed or stepped aside by now: those
- * in memory at once, a running one if it fails, and copies as they return to this receiver. `text`
- * is compared with tg_held_message's field, and is not read for TG_SELECT_ALL. Returns at once,
- * with the number of such messages that it knows of. */
+ * in memory at once, running ones if they fail, and retry copies as they return to this receiver.
+ * `text` is compared with tg_held_message's field, and may be NULL for TG_SELECT_ALL. Returns at
+ * once, with the number of such messages that it knows of. */
 TG_API uint64_t tg_receiver_give_up(tg_receiver *receiver, tg_selector selector, const char *text);
 
 /* A pause stops receiving as an open circuit does, whatever the breaker says, until the resume.
@@ -80,9 +88,9 @@ TG_API uint64_t tg_receiver_give_up(tg_receiver *receiver, tg_selector selector,
 TG_API void tg_receiver_pause(tg_receiver *receiver);
 TG_API void tg_receiver_resume(tg_receiver *receiver);
 
-/* Changes the handler slots of the process; calls that are running finish. False unless it is from
- * the number of cores, which stays as it is, to 65,536, and the limit on open files allows it.
- * With `concurrency auto`, it changes the most that they may reach. */
+/* Changes how many calls the receiver may run at once or, with `concurrency auto`, the ceiling.
+ * Running calls finish. False if the number is below tg_status's `cores`, which does not change, is
+ * above 65,536, or needs more open files than the host allows. */
 TG_API TG_MUST_USE bool tg_receiver_set_concurrency(tg_receiver *receiver, uint32_t concurrency,
                                                     tg_error *error);
 

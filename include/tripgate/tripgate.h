@@ -1,4 +1,5 @@
-/* tripgate: an AMQP 1.0 receiver with a circuit breaker. Start with receiver.h. */
+/* tripgate: an AMQP 1.0 receiver with a circuit breaker. Start with receiver.h; types.h has
+ * the rules that hold for every header. */
 #ifndef TRIPGATE_TRIPGATE_H
 #define TRIPGATE_TRIPGATE_H
 
@@ -9,7 +10,8 @@
 #include <tripgate/router.h>
 #include <tripgate/status.h>
 
-/* Such as "0.1.0". */
+/* TG_VERSION and TG_VERSION_NUMBER of the library that is loaded. Any thread. */
 TG_API const char *tg_version(void);
+TG_API int tg_version_number(void);
 
 #endif

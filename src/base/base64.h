@@ -1,4 +1,4 @@
-/* Any thread. */
+/* Base64, by OpenSSL. Any thread. */
 #ifndef TG_BASE_BASE64_H
 #define TG_BASE_BASE64_H
 
@@ -14,7 +14,7 @@ static inline void tg_buf_append_base64(tg_buf *buf, tg_bytes bytes)
         (size_t)EVP_EncodeBlock((uint8_t *)end, (const uint8_t *)bytes.data, (int)bytes.len);
 }
 
-/* Takes the same form. False, with nothing appended, for any other. */
+/* False, with nothing appended, unless `text` is padded base64 with no line breaks. */
 TG_MUST_USE static inline bool tg_buf_append_decoded_base64(tg_buf *buf, tg_bytes text)
 {
     const char *padding = text.len ? memchr(text.data, '=', text.len) : NULL;

@@ -44,7 +44,7 @@ tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit);
 /* A terminated copy, for free(). */
 TG_ALLOCATES char *tg_bytes_dup(tg_bytes bytes);
 
-/* Not for keys that an attacker gains by colliding. */
+/* FNV-1a. Collisions are easy to construct, so use it only where they do no harm. */
 uint64_t tg_bytes_hash(tg_bytes bytes, uint64_t seed);
 
 /* All zeroes is an empty buffer. Set `len` to 0 to reuse its memory. */

@@ -1,4 +1,5 @@
-/* An intrusive circular list, whose nodes can leave without naming it. One thread at a time. */
+/* An intrusive circular list, from which a node can be removed without its head. One thread at a
+ * time. */
 #ifndef TG_BASE_LIST_H
 #define TG_BASE_LIST_H
 

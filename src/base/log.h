@@ -5,8 +5,8 @@
 #include "base/sched.h"
 
 enum {
-    TG_LOG_BURST = 10, /* records of one event in each TG_LOG_PERIOD_NS */
-    TG_LOG_EVENTS = 64,
+    TG_LOG_BURST = 10,  /* the most records of one event in each TG_LOG_PERIOD_NS */
+    TG_LOG_EVENTS = 64, /* different events that get a limit of their own */
     TG_LOG_TEXT_MAX = 1024,
 };
 #define TG_LOG_PERIOD_NS (10 * TG_SECOND)

@@ -7,7 +7,8 @@
 
 #include <stdatomic.h>
 
-/* All zeroes but for `open` is valid. It must stay alive until `open` is called. */
+/* Set `open` and zero the rest. Mail that has been posted must stay alive until `open` is called.
+ */
 typedef struct tg_mail {
     void (*open)(struct tg_mail *mail); /* on the receiver; may free or post the mail again */
     struct tg_mail *next;
@@ -17,7 +18,7 @@ typedef struct tg_mail {
 typedef struct tg_mailbox {
     _Alignas(TG_CACHE_LINE) _Atomic(tg_mail *) newest;
     void (*wake)(struct tg_mailbox *mailbox); /* on a poster, when the box stops being empty */
-    atomic_uint posters;                      /* inside tg_mailbox_post() */
+    atomic_uint posters;                      /* threads now inside tg_mailbox_post() */
 } tg_mailbox;
 
 /* Any thread; safe in a signal handler if `wake` is. Mail that is already waiting is opened once
@@ -27,7 +28,7 @@ void tg_mailbox_post(tg_mailbox *mailbox, tg_mail *mail);
 /* Receiver only. Opens the waiting mail, oldest first. */
 void tg_mailbox_drain(tg_mailbox *mailbox);
 
-/* Before the box is freed: mail can be opened while its poster is still busy waking the receiver.
+/* Call this before freeing the box: a poster may still be inside `wake` after its mail was opened.
  */
 void tg_mailbox_await_posters(const tg_mailbox *mailbox);
 

@@ -1,4 +1,4 @@
-/* Any thread. */
+/* Reading a Content-Type. Any thread. */
 #ifndef TG_BASE_MEDIA_TYPE_H
 #define TG_BASE_MEDIA_TYPE_H
 
@@ -13,7 +13,8 @@ static inline tg_bytes tg_media_type(tg_bytes content_type)
     return tg_bytes_trim(content_type);
 }
 
-/* Whether it is written in `syntax`, as application/json and application/ld+json are in "json". */
+/* Whether `type` is written in `syntax`, as application/json and application/ld+json are in "json".
+ */
 static inline bool tg_media_type_has_syntax(tg_bytes type, const char *syntax)
 {
     const size_t length = strlen(syntax);

@@ -3,18 +3,18 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#define QUICK_NS (3 * TG_MICROSECOND) /* about what it costs to wake a thread */
-#define PATIENCE_NS (250 * TG_MICROSECOND)
+#define QUICK_NS (3 * TG_MICROSECOND)      /* about what it costs to wake a thread */
+#define PATIENCE_NS (250 * TG_MICROSECOND) /* how long quick jobs are left to one thread */
 enum {
-    JOBS_PER_SAMPLE = 7,
-    QUICK_SAMPLES = 4, /* in a row, and jobs count as quick */
+    JOBS_PER_SAMPLE = 7, /* one job in so many is timed */
+    QUICK_SAMPLES = 4,   /* after so many quick samples in a row, jobs are expected to be quick */
 };
 
 struct tg_pool_client {
     tg_pool *pool;
     tg_sched *sched;
     tg_mailbox *mailbox;
-    tg_list fresh; /* in this turn */
+    tg_list fresh; /* jobs submitted in this turn of the loop */
     unsigned fresh_count;
     tg_task hand_over;
     tg_timer patience;
@@ -22,7 +22,8 @@ struct tg_pool_client {
 
     /* Under the pool's lock. */
     unsigned waiting;
-    bool is_patient; /* until its timer fires, nobody is woken for its jobs or their ends */
+    bool
+        is_patient; /* until `patience` fires, one thread runs its jobs and returns them together */
     bool is_mailed;
     tg_list ended;
 };
@@ -36,7 +37,7 @@ struct tg_pool {
     unsigned jobs_begun, quick_samples;
     bool closing;
     const char *name;
-    cpu_set_t cpus; /* or threads started from a pinned worker would share its one core */
+    cpu_set_t cpus; /* without this, threads that a pinned worker starts would share its core */
     pthread_t *threads;
 };
 
@@ -45,6 +46,11 @@ bool tg_thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus,
 {
     sigset_t signals;
     sigfillset(&signals);
+    /* If one of these were blocked, the kernel would kill the process without running its handler.
+     */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    for (size_t i = 0; i < TG_COUNT_OF(faults); i++)
+        sigdelset(&signals, faults[i]);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setsigmask_np(&attributes, &signals);
@@ -61,21 +67,28 @@ bool tg_thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus,
 
 static void *serve(void *argument);
 
-/* One at a time, each waking the next: short jobs are then all done by the first, with no wake-up
- * for each, and long ones still fan out. Unlocks first, as the thread may run at once. */
+/* Under the lock. */
+static bool add_thread(tg_pool *pool, tg_error *error)
+{
+    pool->waking =
+        tg_thread_start(&pool->threads[pool->started_threads], pool->name,
+                        CPU_COUNT(&pool->cpus) > 0 ? &pool->cpus : NULL, serve, pool, error);
+    pool->started_threads += pool->waking;
+    return pool->waking;
+}
+
+/* Wakes or starts one thread if a job waits, and that thread wakes the next when it takes a job. So
+ * the first thread does a run of short jobs alone, without a wake-up for each, and long jobs still
+ * fan out. The signal comes after the unlock, so that the woken thread does not wait for the lock.
+ */
 static void unlock_and_wake(tg_pool *pool)
 {
+    TG_ASSERT(pool->started_threads > 0);
     const bool is_needed = !pool->waking && pool->waiting_jobs > 0;
     const bool signals = is_needed && pool->idle_threads > 0;
     pool->waking |= signals;
-    if (is_needed && !signals && pool->started_threads < pool->max_threads && !pool->closing) {
-        tg_error error;
-        pool->waking = tg_thread_start(&pool->threads[pool->started_threads], pool->name,
-                                       &pool->cpus, serve, pool, &error);
-        pool->started_threads += pool->waking;
-        if (pool->started_threads == 0)
-            tg_panic(__FILE__, __LINE__, error.text);
-    }
+    if (is_needed && !signals && pool->started_threads < pool->max_threads && !pool->closing)
+        (void)add_thread(pool, NULL); /* if the host refuses, the job waits for a running thread */
     pthread_mutex_unlock(&pool->lock);
     if (signals)
         pthread_cond_signal(&pool->changed);
@@ -88,7 +101,8 @@ static bool is_next_patient(const tg_pool *pool)
     return client && client->is_patient;
 }
 
-/* True if the caller is to post its mail. The client stays until that has been opened. */
+/* True if the caller must post the client's mail. The client cannot be freed before the worker has
+ * opened that mail, so it is safe to post after unlocking. */
 static bool claim_mail(tg_pool_client *client)
 {
     const bool claims = !client->is_mailed && !tg_list_empty(&client->ended);
@@ -119,7 +133,8 @@ static void run_job(tg_pool *pool, tg_job *job)
     tg_list_append(&client->ended, &job->node);
     if ((client->is_patient && client->waiting > 0) || !claim_mail(client))
         return;
-    /* The worker may answer with more jobs before this thread is idle, and need wake no other. */
+    /* The worker may answer the mail with more jobs before this thread is idle. Setting `waking`
+     * tells it that this thread will take them, so it wakes no other. */
     const bool stands_by = !pool->waking;
     pool->waking = true;
     pthread_mutex_unlock(&pool->lock);
@@ -157,8 +172,16 @@ tg_pool *tg_pool_new(const char *name, unsigned max_threads)
     pool->name = name;
     pool->max_threads = max_threads;
     pool->threads = tg_calloc(max_threads, sizeof(pthread_t));
-    TG_ASSERT(sched_getaffinity(0, sizeof pool->cpus, &pool->cpus) == 0);
+    (void)sched_getaffinity(0, sizeof pool->cpus, &pool->cpus); /* a failure leaves it empty */
     return pool;
+}
+
+bool tg_pool_start(tg_pool *pool, tg_error *error)
+{
+    pthread_mutex_lock(&pool->lock);
+    const bool has_thread = pool->started_threads > 0 || add_thread(pool, error);
+    pthread_mutex_unlock(&pool->lock);
+    return has_thread;
 }
 
 void tg_pool_free(tg_pool *pool)

@@ -1,8 +1,9 @@
-/* One core's time: the clock, timers, and tasks put off to the end of the turn.
+/* One core's time: the clock, timers, and tasks put off to the end of the turn, which is one pass
+ * of the event loop.
  *
- * Code without I/O gets its time and leaves its deadlines here, and an event loop or a test drives
- * it. Owner thread only. Timers and tasks are embedded in their owners, which must cancel them
- * before they are freed; all zeroes but for the function is a valid idle one. */
+ * Code that does no I/O reads the time and sets its deadlines here. An event loop or a test, the
+ * driver, runs them. Owner thread only. Timers and tasks are embedded in their owners, which must
+ * cancel them before they are freed; one that is all zeroes but for its function is idle. */
 #ifndef TG_BASE_SCHED_H
 #define TG_BASE_SCHED_H
 
@@ -23,10 +24,10 @@ typedef struct tg_task {
 typedef struct tg_sched {
     uint64_t now_ns;        /* as of the last tg_sched_refresh() */
     int64_t unix_offset_ns; /* wall time less now_ns; the driver keeps it current */
-    /* A hint for the driver's next wait, which clears it: one socket is streaming, and unless much
-     * has come already there is no need to wake for this long. */
+    /* A hint that the driver's next wait uses and clears: messages are streaming in, so unless many
+     * have arrived already, sleep this long and read them together. */
     uint64_t coalesce_ns;
-    bool is_shared; /* by several routes, so none may make the loop wait, or keep it for long */
+    bool is_shared; /* several routes receive on this loop, so none may delay it or hold it long */
     tg_random random;
     tg_clock_fn clock;
     void *clock_context;

@@ -6,7 +6,8 @@
 
 #define TG_SECRET_FILE_MAX (64 * TG_KIB)
 
-/* Without what editors and environment files put around a value. Quotes protect spaces. */
+/* A value without the white space and quotes that editors and environment files
+ * put around it. Spaces inside the quotes stay. */
 tg_bytes tg_setting_unwrap(tg_bytes text);
 
 /* The text of a UTF-8 file, for tg_secret_free(); NULL on failure. The error does not quote the
@@ -14,7 +15,7 @@ tg_bytes tg_setting_unwrap(tg_bytes text);
 TG_MUST_USE char *tg_secret_file_read(const char *path, tg_error *error);
 
 /* Replaces `*secret`, which may be NULL, with the one line that the file holds now, unwrapped. A
- * failure leaves it alone, and so does a NULL `path`, which is no failure. */
+ * failure leaves `*secret` alone. With a NULL `path` it does nothing, and succeeds. */
 bool tg_secret_file_refresh(const char *path, char **secret, tg_error *error);
 
 #endif

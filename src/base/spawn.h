@@ -1,4 +1,5 @@
-/* Starts a user's shell command, which inherits nothing of ours that it should not. Any thread. */
+/* Starts a user's shell command, without our secrets, descriptors or signal settings. Any thread.
+ */
 #ifndef TG_BASE_SPAWN_H
 #define TG_BASE_SPAWN_H
 
@@ -15,8 +16,8 @@ typedef struct tg_spawn {
 
 /* The child leads a new process group, so kill(-pid) reaches what it starts. It has default signal
  * handling, no other descriptor, and our environment without TRIPGATE_* and Azure's secrets. It
- * runs on the calling thread's CPUs, so a pinned thread leaves this to a pool. The caller waits for
- * it. */
+ * runs on the calling thread's CPUs, so a pinned worker calls this from a pool. The caller must
+ * reap the child. */
 TG_MUST_USE bool tg_spawn_start(const tg_spawn *spawn, pid_t *pid, tg_error *error);
 
 #endif

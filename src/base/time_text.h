@@ -1,4 +1,4 @@
-/* Any thread. */
+/* Timestamps as text. Any thread. */
 #ifndef TG_BASE_TIME_TEXT_H
 #define TG_BASE_TIME_TEXT_H
 

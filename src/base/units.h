@@ -1,5 +1,6 @@
 /* Durations, sizes and counts as people write them. Any thread. Letter case and spaces around a
- * number do not matter. A failure is TG_ERROR_INVALID, quotes the text and leaves the result. */
+ * number do not matter. A failure is TG_ERROR_INVALID, quotes the text and leaves the result
+ * unchanged. */
 #ifndef TG_BASE_UNITS_H
 #define TG_BASE_UNITS_H
 

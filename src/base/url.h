@@ -14,13 +14,15 @@ typedef struct tg_url {
     bool has_query;        /* or a fragment */
 } tg_url;
 
-/* `default_scheme` is for text that has none; NULL demands one. An error starts with `label` and
- * quotes nothing, since a URL may hold a password anywhere if it is malformed. */
+/* `default_scheme` is for text that has no scheme; with NULL, such text is an error. An error
+ * starts with `label` and quotes nothing, since a URL may hold a password anywhere if it is
+ * malformed. */
 TG_MUST_USE bool tg_url_parse(tg_url *url, const char *text, const char *default_scheme,
                               const char *label, tg_error *error);
 void tg_url_fini(tg_url *url);
 
-/* Of an HTTP proxy: http://[USER:PASSWORD@]HOST[:PORT]. Call tg_url_fini() after a failure too. */
+/* Parses an HTTP proxy's URL: http://[USER:PASSWORD@]HOST[:PORT]. Call tg_url_fini() after a
+ * failure too. */
 TG_MUST_USE bool tg_proxy_parse(tg_url *url, const char *text, const char *label, tg_error *error);
 
 /* Where to listen: HOST:PORT or [IPV6]:PORT. The host, which may be empty, points into `text`. */

@@ -10,7 +10,7 @@ static inline bool tg_is_unicode(uint64_t point)
     return point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
 }
 
-/* Reads the character that starts at `at`, and returns its length; 0 if none does. */
+/* Reads the character that starts at `at`, and returns its length; 0 if it is not UTF-8. */
 static inline size_t tg_utf8_read(tg_bytes text, size_t at, uint32_t *point)
 {
     static const uint32_t least[] = {[2] = 0x80, 0x800, 0x10000};

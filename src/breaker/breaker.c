@@ -1,5 +1,6 @@
-/* The state machine. All that shard.h leaves to it happens under one lock, which also puts
- * transitions in order. */
+/* The state machine. A success on a closed circuit takes the lock-free path of shard.h. Everything
+ * else happens here under one lock, which also puts transitions in order. */
+#include "base/abi.h"
 #include "base/bytes.h"
 #include "base/units.h"
 #include "breaker/check.h"
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* In the ticket of a call that was not admitted. It matches no real phase. */
 #define REFUSED_PHASE UINT64_MAX
 
 /* A circuit that opens again after no more successes than this is flapping: its breaks go on
@@ -38,7 +40,7 @@ struct tg_breaker {
         breaker_observer *observers;
         size_t observer_count;
         tg_random random;
-        tg_breaker_status status; /* but for the window's counts */
+        tg_breaker_status status; /* except `calls` and `failures`, which the shards hold */
         uint64_t break_ns;
         tg_break_growth growth;
         uint32_t good_probes;
@@ -53,9 +55,12 @@ const char *tg_circuit_name(tg_circuit state)
     return (size_t)state < TG_COUNT_OF(names) ? names[state] : "Unknown";
 }
 
-tg_breaker *tg_breaker_new(const char *endpoint, const tg_breaker_config *config, unsigned shards,
-                           tg_error *error)
+tg_breaker *tg_breaker_new_sized(const char *endpoint, const tg_breaker_config *config,
+                                 size_t config_size, unsigned shards, tg_error *error)
 {
+    tg_breaker_config settings;
+    if (!TG_ABI_READ(tg_breaker_config, &settings, config, config_size, error))
+        return NULL;
     if (tg_bytes_trim(tg_bytes_of(endpoint)).len == 0) {
         tg_fail(error, TG_ERROR_INVALID, "the breaker's endpoint must not be blank");
         return NULL;
@@ -65,20 +70,20 @@ tg_breaker *tg_breaker_new(const char *endpoint, const tg_breaker_config *config
                 TG_BREAKER_SHARDS_MAX, shards);
         return NULL;
     }
-    if (!tg_breaker_config_check(config, error))
+    if (!tg_breaker_config_check(&settings, error))
         return NULL;
 
     tg_breaker *breaker = tg_calloc_aligned(1, sizeof *breaker);
     atomic_init(&breaker->signal.quiet_until_ns, TG_NEVER);
-    breaker->signal.slow_after_ns = config->slow_ns ? config->slow_ns : TG_NEVER;
+    breaker->signal.slow_after_ns = settings.slow_ns ? settings.slow_ns : TG_NEVER;
     breaker->shards = tg_calloc_aligned(shards, sizeof *breaker->shards);
     breaker->shard_count = shards;
     for (unsigned i = 0; i < shards; i++)
         breaker->shards[i].signal = &breaker->signal;
     pthread_mutex_init(&breaker->lock, NULL);
-    breaker->config = *config;
+    breaker->config = settings;
     breaker->endpoint = tg_strdup(endpoint);
-    breaker->random.state = config->seed ? config->seed : tg_random_seed();
+    breaker->random.state = settings.seed ? settings.seed : tg_random_seed();
     breaker->judge_successes_from_ns = TG_NEVER;
     return breaker;
 }
@@ -154,7 +159,7 @@ static void change_state(tg_breaker *breaker, tg_circuit to, uint64_t now_ns, co
         .from = status->state,
         .to = to,
         .reason = status->reason,
-        .at_ns = TG_MAX(now_ns, status->since_ns), /* threads' readings arrive out of order */
+        .at_ns = TG_MAX(now_ns, status->since_ns), /* another thread's clock may be ahead */
         .break_ns = opens ? breaker->break_ns : 0,
     };
     va_list arguments;
@@ -184,10 +189,9 @@ static void lock_at(tg_breaker *breaker, uint64_t now_ns)
 
 static void unlock(tg_breaker *breaker)
 {
-    const bool is_quiet =
-        breaker->status.state == TG_CIRCUIT_CLOSED && breaker->streak.extent == TG_STREAK_EMPTY;
+    const bool is_quiet = breaker->status.state == TG_CIRCUIT_CLOSED && breaker->streak.count == 0;
     const uint64_t quiet_until_ns = is_quiet ? breaker->judge_successes_from_ns : 0;
-    /* Storing even an equal value would take the line away from every other core. */
+    /* Storing even an equal value would evict the cache line from every other core. */
     if (quiet_until_ns !=
         atomic_load_explicit(&breaker->signal.quiet_until_ns, memory_order_relaxed))
         atomic_store_explicit(&breaker->signal.quiet_until_ns, quiet_until_ns,
@@ -200,7 +204,7 @@ static void start_afresh(tg_breaker *breaker)
     for (unsigned i = 0; i < breaker->shard_count; i++)
         tg_window_clear(&breaker->shards[i].window);
     breaker->status.failed_probes = breaker->good_probes = 0;
-    breaker->streak.count = 0;
+    tg_streak_end(&breaker->streak);
     breaker->judge_successes_from_ns = TG_NEVER;
 }
 
@@ -212,7 +216,8 @@ static tg_tally merge_shards(const tg_breaker *breaker, uint64_t now_ns)
     return tally;
 }
 
-/* Dividing rounds just as the setting was rounded, so 11 of 1,000 reaches 1.1 percent. */
+/* Divides rather than multiplies: the quotient is then rounded as the setting was when it was
+ * parsed, so 11 of 1,000 reaches 1.1 percent. */
 static bool reaches(uint64_t part, uint64_t calls, double percent)
 {
     return (double)part * 100 / (double)calls >= percent;
@@ -243,12 +248,10 @@ static void judge(tg_breaker *breaker, uint64_t now_ns)
         breaker->judge_successes_from_ns = enough ? tally.first_expiry_ns : 0;
 }
 
-static void judge_probe(tg_breaker *breaker, tg_outcome outcome, bool slow, uint64_t now_ns)
+static void judge_probe(tg_breaker *breaker, bool failed, bool slow, uint64_t now_ns)
 {
-    const bool failed = outcome != TG_OUTCOME_SUCCESS;
     if (failed || slow) {
-        if (outcome != TG_OUTCOME_RECURRING)
-            breaker->good_probes = 0;
+        breaker->good_probes = 0;
         breaker->status.failed_probes += breaker->status.failed_probes < UINT32_MAX;
         if (failed)
             change_state(breaker, TG_CIRCUIT_OPEN, now_ns, "probe failed");
@@ -299,11 +302,11 @@ static void count_outcome(tg_breaker *breaker, tg_window *window, const tg_ticke
     const bool failed = outcome != TG_OUTCOME_SUCCESS;
     const bool slow = is_slow(breaker, ticket, now_ns);
     if (failed)
-        tg_streak_add(&breaker->streak, message_key, breaker->config.consecutive, now_ns);
+        tg_streak_add(&breaker->streak, message_key, breaker->config.consecutive);
     else
         tg_streak_end(&breaker->streak);
     if (ticket->probe) {
-        judge_probe(breaker, outcome, slow, now_ns);
+        judge_probe(breaker, failed, slow, now_ns);
         return;
     }
     if (outcome != TG_OUTCOME_REFUSED || breaker->config.count_permanent)
@@ -327,7 +330,7 @@ static RARE void record_unless_dropped(tg_breaker *breaker, tg_window *window,
         if (counts)
             count_outcome(breaker, window, ticket, outcome, message_key, now_ns);
         else
-            refuse_until(breaker, 0);
+            refuse_until(breaker, 0); /* the probe told nothing, so admit another */
     }
     unlock(breaker);
 }
@@ -345,7 +348,7 @@ void tg_breaker_record_check(tg_breaker *breaker, const tg_ticket *ticket, bool 
 {
     lock_at(breaker, now_ns);
     if (ticket->probe && ticket->epoch == load_phase(breaker))
-        judge_probe(breaker, passed ? TG_OUTCOME_SUCCESS : TG_OUTCOME_FAILURE, false, now_ns);
+        judge_probe(breaker, !passed, false, now_ns);
     unlock(breaker);
 }
 
@@ -368,15 +371,16 @@ tg_circuit tg_breaker_state(tg_breaker *breaker, uint64_t now_ns)
     return state;
 }
 
-tg_breaker_status tg_breaker_inspect(tg_breaker *breaker, uint64_t now_ns)
+void tg_breaker_inspect_sized(tg_breaker *breaker, uint64_t now_ns, tg_breaker_status *status,
+                              size_t status_size)
 {
     lock_at(breaker, now_ns);
-    tg_breaker_status status = breaker->status;
+    tg_breaker_status reading = breaker->status;
     const tg_tally tally = merge_shards(breaker, now_ns);
     unlock(breaker);
-    status.calls = tally.calls;
-    status.failures = tally.failures;
-    return status;
+    reading.calls = tally.calls;
+    reading.failures = tally.failures;
+    tg_abi_copy(status, status_size, &reading, sizeof reading);
 }
 
 void tg_breaker_isolate(tg_breaker *breaker, uint64_t now_ns)
@@ -395,27 +399,4 @@ void tg_breaker_reset(tg_breaker *breaker, uint64_t now_ns)
     if (breaker->status.state != TG_CIRCUIT_CLOSED)
         change_state(breaker, TG_CIRCUIT_CLOSED, now_ns, "reset on request");
     unlock(breaker);
-}
-
-bool tg_breaker_succeeded_since(const tg_breaker *breaker, uint64_t since_ns)
-{
-    for (unsigned i = 0; i < breaker->shard_count; i++)
-        if (atomic_load_explicit(&breaker->shards[i].success_admitted_ns, memory_order_relaxed) >
-            since_ns)
-            return true;
-    return false;
-}
-
-bool tg_breaker_suspects_outage(tg_breaker *breaker, uint64_t message_key,
-                                uint64_t previous_failure_ns)
-{
-    if (tg_breaker_succeeded_since(breaker, previous_failure_ns))
-        return false;
-    pthread_mutex_lock(&breaker->lock);
-    const tg_streak *streak = &breaker->streak;
-    const bool suspects =
-        tg_streak_has_other_than(streak, message_key) ||
-        (streak->extent != TG_STREAK_EMPTY && streak->began_ns > previous_failure_ns);
-    pthread_mutex_unlock(&breaker->lock);
-    return suspects;
 }

@@ -1,12 +1,11 @@
-/* A probe that is no message, such as a request to a health URL. */
+/* What a health check does to the circuit. */
 #ifndef TG_BREAKER_CHECK_H
 #define TG_BREAKER_CHECK_H
 
 #include <tripgate/breaker.h>
 
-/* Any thread; in place of tg_breaker_record(), for a probe's ticket. It moves the circuit as any
- * probe does, but tg_breaker_suspects_outage() does not hear of it: a service can pass its check
- * and still fail every message. */
+/* Any thread. Records a health check as the probe that `ticket` admitted, in place of
+ * tg_breaker_record(). It needs no shard, and a check is never counted as slow. */
 void tg_breaker_record_check(tg_breaker *breaker, const tg_ticket *ticket, bool passed,
                              uint64_t now_ns);
 

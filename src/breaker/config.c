@@ -1,13 +1,14 @@
 #include "breaker/config.h"
 
+#include "base/abi.h"
 #include "breaker/streak.h"
 #include "breaker/window.h"
 
 #include <math.h>
 
-tg_breaker_config tg_breaker_defaults(void)
+void tg_breaker_defaults_sized(tg_breaker_config *config, size_t config_size)
 {
-    return (tg_breaker_config){
+    static const tg_breaker_config defaults = {
         .min_throughput = 10,
         .failure_percent = 50,
         .window_ns = 2 * TG_MINUTE,
@@ -18,6 +19,7 @@ tg_breaker_config tg_breaker_defaults(void)
         .break_factor = 1,
         .slow_percent = 100,
     };
+    tg_abi_copy(config, config_size, &defaults, sizeof defaults);
 }
 
 bool tg_breaker_config_check(const tg_breaker_config *config, tg_error *error)

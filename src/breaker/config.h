@@ -11,12 +11,12 @@ TG_MUST_USE bool tg_breaker_config_check(const tg_breaker_config *config, tg_err
 
 /* How far breaks have grown. All zeroes is the start. */
 typedef struct tg_break_growth {
-    uint32_t doublings;   /* of first_break_ns */
-    uint32_t full_breaks; /* of break_ns or more: each multiplies the next by break_factor */
+    uint32_t doublings;   /* how often first_break_ns has doubled */
+    uint32_t full_breaks; /* breaks of break_ns or more; each applies break_factor once more */
 } tg_break_growth;
 
-/* The length of the break that begins now. Jitter comes after the cap, so that a fleet's breaks
- * stay apart there too. */
+/* The length of the break that begins now. Jitter comes after the cap, so that processes whose
+ * breaks have reached the cap still probe at different times. */
 uint64_t tg_breaker_next_break_ns(const tg_breaker_config *config, tg_break_growth *growth,
                                   tg_random *random);
 

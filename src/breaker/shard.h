@@ -1,5 +1,5 @@
 /* The breaker's part in a call that succeeds on a closed circuit: it reads one shared cache line
- * and writes only to its own shard. Inline, as a call would cost as much again. */
+ * and writes only to its own shard. Inline, since a function call would double its cost. */
 #ifndef TG_BREAKER_SHARD_H
 #define TG_BREAKER_SHARD_H
 
@@ -7,24 +7,24 @@
 
 #include <tripgate/breaker.h>
 
-/* A phase is the epoch above the state. A ticket holds the phase that admitted it. */
+/* A phase packs the count of transitions (high bits) and the tg_circuit (low bits) into one word.
+ * A ticket's `epoch` holds the phase in which its call was admitted. */
 enum {
     TG_STATE_BITS = 2,
     TG_STATE_MASK = (1 << TG_STATE_BITS) - 1
 };
 
-/* Read by every call, and written under the breaker's lock. Storing `phase` releases the times. */
+/* Read by every call, and written under the breaker's lock. `phase` is stored with release
+ * order, so a thread that sees a new phase also sees that phase's `refuse_until_ns`. */
 typedef struct tg_signal {
     _Alignas(TG_CACHE_LINE) _Atomic uint64_t phase;
-    _Atomic uint64_t refuse_until_ns; /* the break's end; never, if isolated or probing */
-    _Atomic uint64_t quiet_until_ns;  /* a success before this changes only its own shard */
+    _Atomic uint64_t refuse_until_ns; /* the break's end; TG_NEVER if isolated or probing */
+    _Atomic uint64_t quiet_until_ns;  /* until then, a success needs no lock */
     uint64_t slow_after_ns;
 } tg_signal;
 
 typedef struct tg_shard {
-    /* When the latest call to succeed began. One writer, and it publishes no other memory. */
-    _Alignas(TG_CACHE_LINE) _Atomic uint64_t success_admitted_ns;
-    const tg_signal *signal;
+    _Alignas(TG_CACHE_LINE) const tg_signal *signal;
     tg_window window;
 } tg_shard;
 
@@ -49,10 +49,7 @@ static inline bool tg_signal_try_admit(const tg_signal *signal, uint64_t now_ns,
 static inline bool tg_shard_try_success(tg_shard *shard, const tg_ticket *ticket, uint64_t now_ns)
 {
     const tg_signal *signal = shard->signal;
-    const uint64_t admitted_ns = ticket->admitted_ns;
-    if (admitted_ns > atomic_load_explicit(&shard->success_admitted_ns, memory_order_relaxed))
-        atomic_store_explicit(&shard->success_admitted_ns, admitted_ns, memory_order_relaxed);
-    return TG_LIKELY(now_ns - admitted_ns <= signal->slow_after_ns) &&
+    return TG_LIKELY(now_ns - ticket->admitted_ns <= signal->slow_after_ns) &&
            TG_LIKELY(ticket->epoch == tg_signal_phase(signal)) &&
            TG_LIKELY(now_ns <
                      atomic_load_explicit(&signal->quiet_until_ns, memory_order_relaxed)) &&

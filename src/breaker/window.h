@@ -1,8 +1,8 @@
 /* One shard's outcomes over the last window, in time buckets.
  *
- * A bucket begins with its first outcome and is dropped when that one is a window old, so an
- * outcome expires less than one bucket early and never late. Only tg_window_try_success() may be
- * called without the breaker's lock. */
+ * A bucket begins with its first outcome and is dropped when that outcome is a window old. So an
+ * outcome expires up to one bucket's width early, and never late. Only tg_window_try_success() may
+ * be called without the breaker's lock. */
 #ifndef TG_BREAKER_WINDOW_H
 #define TG_BREAKER_WINDOW_H
 
@@ -27,10 +27,10 @@ typedef struct tg_window {
 
 typedef struct tg_tally {
     uint64_t calls, failures, slow;
-    uint64_t first_expiry_ns; /* when a part of it next leaves the window */
+    uint64_t first_expiry_ns; /* when the oldest bucket in the tally expires */
 } tg_tally;
 
-/* A time too far off to count stays "never". */
+/* The sum, or TG_NEVER if that would overflow. */
 static inline uint64_t tg_time_after(uint64_t time_ns, uint64_t span_ns)
 {
     return span_ns > TG_NEVER - time_ns ? TG_NEVER : time_ns + span_ns;
@@ -54,9 +54,10 @@ void tg_window_add(tg_window *window, uint64_t span_ns, bool failed, bool slow, 
 /* Adds what has not expired to `tally`. */
 void tg_window_merge(const tg_window *window, uint64_t now_ns, tg_tally *tally);
 
-/* Expired ones too. */
+/* Includes the successes whose buckets have expired. */
 uint64_t tg_window_successes_since_clear(const tg_window *window);
 
+/* Expires every bucket. Any thread that holds the breaker's lock. */
 void tg_window_clear(tg_window *window);
 
 #endif

@@ -51,7 +51,7 @@ void tg_client_sleep(tg_client *client, uint64_t until_ns)
 
 bool tg_client_may_go_on(const tg_client *client, tg_error *error)
 {
-    return !client->stopping || tg_fail(error, TG_ERROR_SYSTEM, "interrupted");
+    return !client->stopping || tg_fail(error, TG_ERROR_INTERRUPTED, "interrupted");
 }
 
 static void on_changed(void *context, const tg_error *error)

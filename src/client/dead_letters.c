@@ -1,4 +1,5 @@
 /* Where dead letters are and where they may go: the public calls, and all that they refuse. */
+#include "base/abi.h"
 #include "brokers/address.h"
 #include "client/sweep.h"
 #include "servicebus/wire.h"
@@ -79,15 +80,18 @@ static bool visit_selected(const tg_message *message, int64_t sequence_number, b
     return !selected || self->visit(message, self->context);
 }
 
-bool tg_client_peek(tg_client *client, const tg_selection *selection, tg_visit_fn visit,
-                    void *context, tg_error *error)
+bool tg_client_peek_sized(tg_client *client, const tg_selection *selection, size_t selection_size,
+                          tg_visit_fn visit, void *context, tg_error *error)
 {
-    tg_filter filter = {selection, .broker = tg_client_broker(client)};
+    tg_selection wanted;
+    if (!TG_ABI_READ(tg_selection, &wanted, selection, selection_size, error))
+        return false;
+    tg_filter filter = {&wanted, .broker = tg_client_broker(client)};
     if (!filter.broker->peeks)
         return tg_fail(error, TG_ERROR_INVALID,
                        "cannot peek: only Service Bus can show a message without delivering it");
     const char *source = tg_client_source(client, error);
-    const bool ok = source && tg_client_browse(client, source, selection->from_sequence, &filter,
+    const bool ok = source && tg_client_browse(client, source, wanted.from_sequence, &filter,
                                                visit_selected, &(visitor){visit, context}, error);
     tg_filter_fini(&filter);
     return ok;
@@ -232,30 +236,58 @@ static bool sweep_once(tg_sweep_job job, bool replay, tg_error *error)
     return ok;
 }
 
-bool tg_client_peek_dead_letters(tg_client *client, const tg_selection *selection,
-                                 tg_visit_fn visit, void *context, tg_error *error)
+bool tg_client_peek_dead_letters_sized(tg_client *client, const tg_selection *selection,
+                                       size_t selection_size, tg_visit_fn visit, void *context,
+                                       tg_error *error)
 {
-    const tg_sweep listing = {*selection, .dry_run = true, .context = context};
+    tg_sweep listing = {.dry_run = true, .context = context};
+    if (!TG_ABI_READ(tg_selection, &listing.selection, selection, selection_size, error))
+        return false;
     tg_sweep_tally tally;
     tg_sweep_job job = {client, &listing, &tally, .visit = visit};
     if (!tg_client_broker(client)->peeks)
         return sweep_once(job, false, error);
-    const bool ok = locate(&job, false, error) &&
-                    tg_client_browse(client, job.address, selection->from_sequence, &job.filter,
-                                     visit_selected, &(visitor){visit, context}, error) &&
-                    check_attribution(&job, error);
+    const bool ok =
+        locate(&job, false, error) &&
+        tg_client_browse(client, job.address, listing.selection.from_sequence, &job.filter,
+                         visit_selected, &(visitor){visit, context}, error) &&
+        check_attribution(&job, error);
     end_job(&job);
     return ok;
 }
 
-bool tg_client_replay(tg_client *client, const char *to, const tg_sweep *sweep,
-                      tg_sweep_tally *tally, tg_error *error)
+/* A tg_sweep begins with a tg_selection, and each of the two may have grown. So the program's other
+ * fields begin where its own selection ends. */
+static bool read_sweep(tg_sweep *copy, const tg_sweep *sweep, size_t sweep_size,
+                       size_t selection_size, tg_error *error)
 {
-    return sweep_once((tg_sweep_job){client, sweep, tally, .to = to}, true, error);
+    const size_t rest_size = sweep_size - selection_size;
+    tg_abi_copy((char *)copy + sizeof copy->selection, sizeof *copy - sizeof copy->selection,
+                (const char *)sweep + selection_size, rest_size);
+    return TG_ABI_READ(tg_selection, &copy->selection, sweep, selection_size, error) &&
+           TG_ABI_CHECK(tg_sweep, sizeof copy->selection + rest_size, error);
 }
 
-bool tg_client_purge(tg_client *client, const tg_sweep *sweep, tg_sweep_tally *tally,
-                     tg_error *error)
+bool tg_client_replay_sized(tg_client *client, const char *to, const tg_sweep *sweep,
+                            size_t sweep_size, size_t selection_size, tg_sweep_tally *tally,
+                            size_t tally_size, tg_error *error)
 {
-    return sweep_once((tg_sweep_job){client, sweep, tally, .to = NULL}, false, error);
+    tg_sweep copy;
+    tg_sweep_tally counts = {0};
+    const bool ok = read_sweep(&copy, sweep, sweep_size, selection_size, error) &&
+                    sweep_once((tg_sweep_job){client, &copy, &counts, .to = to}, true, error);
+    tg_abi_copy(tally, tally_size, &counts, sizeof counts);
+    return ok;
+}
+
+bool tg_client_purge_sized(tg_client *client, const tg_sweep *sweep, size_t sweep_size,
+                           size_t selection_size, tg_sweep_tally *tally, size_t tally_size,
+                           tg_error *error)
+{
+    tg_sweep copy;
+    tg_sweep_tally counts = {0};
+    const bool ok = read_sweep(&copy, sweep, sweep_size, selection_size, error) &&
+                    sweep_once((tg_sweep_job){client, &copy, &counts, .to = NULL}, false, error);
+    tg_abi_copy(tally, tally_size, &counts, sizeof counts);
+    return ok;
 }

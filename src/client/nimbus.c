@@ -1,6 +1,7 @@
 /* Seeing and clearing a NimBus endpoint's blocked sessions. */
 #include "nimbus/nimbus.h"
 #include "amqp/rewrite.h"
+#include "base/abi.h"
 #include "base/json_reader.h"
 #include "client/core.h"
 #include "nimbus/state.h"
@@ -221,7 +222,7 @@ static bool send_request(tg_client *client, const tg_nimbus_request *request, co
     return accepted || tg_fail(error, why.code, "cannot send to %s: %s", endpoint, why.text);
 }
 
-bool tg_client_nimbus_request(tg_client *client, const tg_nimbus_request *request, tg_error *error)
+static bool make_request(tg_client *client, const tg_nimbus_request *request, tg_error *error)
 {
     if (!resolve(client, error) || !check_request(request, error))
         return false;
@@ -237,4 +238,12 @@ bool tg_client_nimbus_request(tg_client *client, const tg_nimbus_request *reques
     free(about.message_id);
     free(body);
     return sent;
+}
+
+bool tg_client_nimbus_request_sized(tg_client *client, const tg_nimbus_request *request,
+                                    size_t request_size, tg_error *error)
+{
+    tg_nimbus_request copy;
+    return TG_ABI_READ(tg_nimbus_request, &copy, request, request_size, error) &&
+           make_request(client, &copy, error);
 }

@@ -1,5 +1,6 @@
 /* Sending the user's own messages. */
 #include "amqp/rewrite.h"
+#include "base/abi.h"
 #include "base/utf8.h"
 #include "client/core.h"
 #include "servicebus/wire.h"
@@ -141,13 +142,23 @@ static bool check_address(const tg_client *client, const char *address, tg_error
                    address);
 }
 
-bool tg_client_send(tg_client *client, const char *address, const tg_outgoing *messages,
-                    size_t count, uint64_t *accepted, tg_error *error)
+static const tg_outgoing *read_message(tg_outgoing *copy, const tg_outgoing *messages,
+                                       size_t message_size, size_t index)
 {
+    tg_abi_copy(copy, sizeof *copy, (const char *)messages + index * message_size, message_size);
+    return copy;
+}
+
+bool tg_client_send_sized(tg_client *client, const char *address, const tg_outgoing *messages,
+                          size_t message_size, size_t count, uint64_t *accepted, tg_error *error)
+{
+    if (!TG_ABI_CHECK(tg_outgoing, message_size, error))
+        return false;
     if (!address && !(address = tg_client_source(client, NULL)))
         return tg_fail(error, TG_ERROR_INVALID, "--to is required: the address to send to");
+    tg_outgoing copy;
     for (size_t i = 0; i < count; i++) {
-        if (!check_message(client, &messages[i], error))
+        if (!check_message(client, read_message(&copy, messages, message_size, i), error))
             return false;
     }
     if (!check_address(client, address, error) || !tg_client_connect(client, error))
@@ -159,7 +170,7 @@ bool tg_client_send(tg_client *client, const char *address, const tg_outgoing *m
     for (size_t next = 0; client->lost.code == 0; tg_client_run(client, TG_NEVER)) {
         while (next < count && all.failure.code == 0 && all.count < TG_CLIENT_WINDOW &&
                all.bytes < TG_CLIENT_WINDOW_BYTES)
-            start(client, sender, &messages[next++], &all);
+            start(client, sender, read_message(&copy, messages, message_size, next++), &all);
         if (all.count == 0)
             break;
     }

@@ -287,7 +287,10 @@ void tg_child_start(tg_child *child, tg_parent *parent, int input_fd, tg_bytes i
         .output = {.child = child, .fd = -1},
         .answers = {.child = child, .fd = -1},
     };
-    tg_pool_submit(parent->command->spawner, &child->spawn);
+    if (tg_pool_start(parent->command->spawner, &child->error))
+        tg_pool_submit(parent->command->spawner, &child->spawn);
+    else
+        tg_mailbox_post(tg_loop_mailbox(parent->loop), &child->spawned);
 }
 
 void tg_child_kill(tg_child *child)

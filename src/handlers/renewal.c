@@ -259,6 +259,10 @@ tg_renewal_state tg_renewal_poll(tg_renewal *renewal, tg_log *log, tg_error *err
     pthread_mutex_lock(&renewal->lock);
     const uint64_t age_ns = tg_monotonic_ns(NULL) - renewal->looked_ns;
     if (!renewal->is_looking && age_ns >= TG_RENEWAL_PERIOD_NS) {
+        if (!tg_pool_start(renewal->pool, error)) {
+            pthread_mutex_unlock(&renewal->lock);
+            return TG_RENEWAL_FAILED;
+        }
         renewal->is_looking = true;
         tg_pool_submit(renewal->pool, &renewal->job);
     }

@@ -168,6 +168,8 @@ tg_loop *tg_loop_new(const tg_loop_config *config, tg_pool *blocking, tg_error *
                 COUNT_MAX, COUNT_MAX, BUFFER_SIZE_MAX / TG_MIB);
         return NULL;
     }
+    if (blocking && !tg_pool_start(blocking, error))
+        return NULL;
     const int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0) {
         tg_fail(error, TG_ERROR_SYSTEM, "cannot create an event loop: %s", tg_errno_text(errno));

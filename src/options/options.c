@@ -1,4 +1,5 @@
 /* The life of a tg_options, and the table's public description. */
+#include "base/abi.h"
 #include "options/option_table.h"
 
 #include <stdio.h>
@@ -129,7 +130,7 @@ static void describe(const tg_option *option, const char *group, tg_option_info 
     tg_options_free(defaults);
 }
 
-bool tg_option_describe(size_t index, tg_option_info *info)
+bool tg_option_describe_sized(size_t index, tg_option_info *info, size_t info_size)
 {
     const char *group = NULL;
     for (size_t i = 0; i < tg_option_table_size; i++) {
@@ -137,7 +138,9 @@ bool tg_option_describe(size_t index, tg_option_info *info)
         if (option->kind == TG_OPTION_HEADING) {
             group = option->name;
         } else if (index-- == 0) {
-            describe(option, group, info);
+            tg_option_info described;
+            describe(option, group, &described);
+            tg_abi_copy(info, info_size, &described, sizeof described);
             return true;
         }
     }

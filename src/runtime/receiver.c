@@ -1,4 +1,5 @@
 /* Setting up one route. A receiver that is made on its own is the only route of a router. */
+#include "base/abi.h"
 #include "runtime/router.h"
 
 static tg_router *router_of(const tg_receiver *receiver)
@@ -31,17 +32,25 @@ const char *tg_receiver_name(const tg_receiver *receiver)
     return receiver->name;
 }
 
-void tg_receiver_handle(tg_receiver *receiver, const char *event_type, tg_handler handler)
+void tg_receiver_handle_sized(tg_receiver *receiver, const char *event_type,
+                              const tg_handler *handler, size_t handler_size)
 {
-    if (!!handler.run_inline + !!handler.run_blocking + !!handler.start_async == 1)
-        tg_pipeline_route(&receiver->pipeline, event_type, handler);
+    tg_handler copy;
+    if (!TG_ABI_READ(tg_handler, &copy, handler, handler_size, &receiver->setup_error))
+        return;
+    if (!!copy.run_inline + !!copy.run_blocking + !!copy.start_async == 1)
+        tg_pipeline_route(&receiver->pipeline, event_type, copy);
     else
-        receiver->has_bad_handler = true;
+        tg_fail(&receiver->setup_error, TG_ERROR_INVALID,
+                "a handler needs exactly one of run_inline, run_blocking and start_async");
 }
 
-void tg_receiver_use(tg_receiver *receiver, tg_middleware middleware)
+void tg_receiver_use_sized(tg_receiver *receiver, const tg_middleware *middleware,
+                           size_t middleware_size)
 {
-    tg_pipeline_use(&receiver->pipeline, middleware);
+    tg_middleware copy;
+    if (TG_ABI_READ(tg_middleware, &copy, middleware, middleware_size, &receiver->setup_error))
+        tg_pipeline_use(&receiver->pipeline, copy);
 }
 
 void tg_receiver_observe(tg_receiver *receiver, tg_observer_fn observer, void *context)

@@ -1,5 +1,6 @@
 /* A reload makes and checks every new route first, so that a failure changes nothing. Then it only
  * marks what is to go; the router's own thread does the rest. */
+#include "base/abi.h"
 #include "options/layers.h"
 #include "options/route_name.h"
 #include "runtime/router.h"
@@ -99,7 +100,8 @@ static bool reload(tg_router *router, tg_reload *outcome, tg_error *error)
     return valid;
 }
 
-bool tg_router_reload(tg_router *router, tg_reload *outcome, tg_error *error)
+bool tg_router_reload_sized(tg_router *router, tg_reload *outcome, size_t outcome_size,
+                            tg_error *error)
 {
     tg_crew *crew = &router->crew;
     tg_reload found = {0};
@@ -117,7 +119,7 @@ bool tg_router_reload(tg_router *router, tg_reload *outcome, tg_error *error)
     pthread_mutex_unlock(&router->lock);
     tg_crew_wake(crew);
     if (done && outcome)
-        *outcome = found;
+        tg_abi_copy(outcome, outcome_size, &found, sizeof found);
     return done || tg_fail(error, cause.code, "nothing is reloaded: %s", cause.text);
 }
 

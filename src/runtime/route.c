@@ -130,9 +130,8 @@ bool tg_route_check_handlers(const tg_receiver *route, tg_error *error)
 {
     const tg_pipeline *pipeline = &route->pipeline;
     const bool has_fallback = tg_handler_is_set(&pipeline->fallback);
-    if (route->has_bad_handler)
-        return tg_fail(error, TG_ERROR_INVALID,
-                       "a handler needs exactly one of run_inline, run_blocking and start_async");
+    if (route->setup_error.code != 0)
+        return tg_fail(error, route->setup_error.code, "%s", route->setup_error.text);
     if (route->builtin && has_fallback)
         return tg_fail(error, TG_ERROR_INVALID,
                        "--handler and the program's own handler both take every message");
@@ -157,8 +156,11 @@ bool tg_route_start_inbox(tg_receiver *route, tg_error *error)
 bool tg_route_start_helpers(tg_receiver *route, tg_error *error)
 {
     const tg_log log = tg_route_log(route);
-    if (route->pipeline.blocks)
+    if (route->pipeline.blocks) {
         route->team->blocking = tg_pool_new("tripgate-block", route->options->policy.concurrency);
+        if (!tg_pool_start(route->team->blocking, error))
+            return false;
+    }
     return tg_notifier_start(route->notifier, &log, error) && tg_route_start_inbox(route, error);
 }
 

@@ -35,7 +35,7 @@ struct tg_receiver {
     tg_notifier *notifier;
     _Atomic uint64_t descriptors; /* its part of the crew's */
     atomic_bool is_refused;
-    bool has_bad_handler;
+    tg_error setup_error; /* from a set-up call, for the run to report; its code is 0 if none */
 
     /* The router's, under its lock. */
     tg_list node;

@@ -1,4 +1,5 @@
 /* Watching and steering one route. */
+#include "base/abi.h"
 #include "runtime/route.h"
 
 #include <inttypes.h>
@@ -9,9 +10,12 @@ enum {
     INQUIRY_WAIT_MS = 1000,
 };
 
-tg_status tg_receiver_status(tg_receiver *receiver)
+void tg_receiver_status_sized(tg_receiver *receiver, tg_status *status, size_t status_size)
 {
-    return tg_monitor_read(&receiver->monitor, tg_receiver_now(receiver));
+    const tg_status reading = tg_monitor_read(&receiver->monitor, tg_receiver_now(receiver));
+    _Static_assert(TG_VERDICT_COUNT <= TG_COUNT_OF(reading.verdicts), "tg_status has no room");
+    _Static_assert(TG_KEPT_COUNT <= TG_COUNT_OF(reading.kept_by_reason), "tg_status has no room");
+    tg_abi_copy(status, status_size, &reading, sizeof reading);
 }
 
 static bool have_all_answered(const tg_team *team, uint64_t inquiry)

@@ -239,7 +239,10 @@ bool tg_router_run(tg_router *router, tg_error *error)
     if (router->has_run)
         return tg_fail(error, TG_ERROR_INVALID, "a receiver runs only once");
     router->has_run = true;
-    if (!check_routes(router, error))
+    pthread_mutex_lock(&router->lock); /* another thread may be reloading already */
+    const bool is_valid = check_routes(router, error);
+    pthread_mutex_unlock(&router->lock);
+    if (!is_valid)
         return false;
     crew->log_writer =
         tg_log_writer_new(crew->options->log_format, router->log_sink, router->log_context, error);

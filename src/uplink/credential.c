@@ -91,6 +91,8 @@ void tg_credential_free(tg_credential *credential)
 
 static bool fill(tg_credential *credential, tg_token_order *order)
 {
+    if (!tg_pool_start(credential->pool, &order->error))
+        return true;
     const int64_t now_ms = tg_unix_ms();
     const bool usable = credential->serial > order->refused;
     const bool failed = credential->error.code != 0;

@@ -93,11 +93,13 @@ const declared = readdirSync(HEADERS)
   .map((match) => match[1])
   .sort();
 
-test('both libraries export what the headers declare, and nothing else', async () => {
+test('both libraries export what the headers declare and nothing else, the shared one with versions', async () => {
   assert(declared.includes('tg_receiver_run'));
-  for (const line of ['nm -Dj --defined-only "$1.so"', 'nm -gj --defined-only "$1.a"']) {
-    assert.deepEqual(wordsOf(await sh(line, `${movedLibrary}/libtripgate`)).sort(), declared);
-  }
+  const list = async (line) => wordsOf(await sh(line, `${movedLibrary}/libtripgate`));
+  assert.deepEqual((await list('nm -gj --defined-only "$1.a"')).sort(), declared);
+  const exported = (await list('nm -Dj --defined-only "$1.so"')).filter((name) => !name.startsWith('TRIPGATE_'));
+  const versioned = exported.map((name) => /^(\w+)@@TRIPGATE_\d+\.\d+$/.exec(name)?.[1] ?? `${name}, unversioned`);
+  assert.deepEqual(versioned.sort(), declared);
 });
 
 test('the archive holds machine code, and none for one compiler alone', async () => {

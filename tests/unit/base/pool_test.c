@@ -21,6 +21,7 @@ static void meet(tg_job *job)
 Test(pool, jobs_that_block_each_get_a_thread, .timeout = 60)
 {
     tg_pool *pool = tg_pool_new("test", THREADS);
+    cr_assert(tg_pool_start(pool, NULL));
     pthread_barrier_t barrier;
     cr_assert_eq(pthread_barrier_init(&barrier, NULL, THREADS + 1), 0);
     static meeting rounds[100][THREADS];
@@ -89,6 +90,7 @@ Test(pool, a_slow_job_among_quick_ones_holds_up_no_other, .timeout = 60)
     tg_sched_init(&self.sched, read_clock, &self, 1);
     cr_assert(sem_init(&self.has_mail, 0, 0) == 0 && sem_init(&self.may_go_on, 0, 0) == 0);
     tg_pool *pool = tg_pool_new("test", THREADS);
+    cr_assert(tg_pool_start(pool, NULL));
     tg_pool_client *client = tg_pool_client_new(pool, &self.sched, &self.mailbox);
     chore chores[THREADS];
     for (unsigned round = 1; round <= 200 * THREADS; round++) {

@@ -166,48 +166,17 @@ Test(breaker, only_its_holder_returns_the_probe_token)
     expect(TG_CIRCUIT_CLOSED, "2 probes succeeded", TG_MINUTE);
 }
 
-Test(breaker, an_outage_is_suspected_when_others_fail_and_nothing_newer_succeeds)
-{
-    config.consecutive = 0;
-    create();
-    const tg_ticket begun_at_10 = admit(10);
-    fail(1, 10);
-    fail(1, 11);
-    cr_assert_not(tg_breaker_suspects_outage(breaker, 1, 10), "a lone message");
-    fail(2, 12);
-    cr_assert(tg_breaker_suspects_outage(breaker, 1, 10));
-    cr_assert(tg_breaker_suspects_outage(breaker, 2, TG_NEVER));
-
-    tg_breaker_record(breaker, 1, &begun_at_10, TG_OUTCOME_SUCCESS, 0, 13);
-    fail(1, 14);
-    cr_assert_not(tg_breaker_suspects_outage(breaker, 1, TG_NEVER), "the success ended the streak");
-    cr_assert(tg_breaker_suspects_outage(breaker, 1, 11), "and with it what is known of 11");
-    cr_assert_not(tg_breaker_suspects_outage(breaker, 1, 14));
-    fail(2, 15);
-    cr_assert(tg_breaker_suspects_outage(breaker, 1, 10), "a tie is not after");
-    cr_assert_not(tg_breaker_suspects_outage(breaker, 1, 9));
-}
-
-Test(breaker, the_evidence_of_an_outage_outlasts_opening_and_a_reset)
+Test(breaker, a_reset_ends_the_streak)
 {
     config.consecutive = 2;
     create();
     fail(1, 0);
     fail(2, 0);
-    fail(3, TG_MINUTE);
-    tg_breaker_reset(breaker, TG_MINUTE);
-    fail(1, TG_MINUTE);
-    expect(TG_CIRCUIT_CLOSED, "reset on request", TG_MINUTE);
-    cr_assert(tg_breaker_suspects_outage(breaker, 1, 0));
-}
-
-Test(breaker, a_failed_probe_is_evidence_of_an_outage)
-{
-    config.min_throughput = 1;
-    create();
-    fail(1, 0);
-    fail(2, TG_MINUTE);
-    cr_assert(tg_breaker_suspects_outage(breaker, 1, 0));
+    tg_breaker_reset(breaker, 0);
+    fail(3, 0);
+    expect(TG_CIRCUIT_CLOSED, "reset on request", 0);
+    fail(4, 0);
+    expect(TG_CIRCUIT_OPEN, "2 messages in a row failed", 0);
 }
 
 Test(breaker, jitter_spreads_breaks_even_at_the_cap)

@@ -53,10 +53,8 @@ static void *make_calls(void *context)
         const bool failed = tg_random_below(&random, 100) < r->failure_percent;
         tg_breaker_record(r->breaker, shard, &ticket,
                           failed ? TG_OUTCOME_FAILURE : TG_OUTCOME_SUCCESS, key, now_ns);
-        if (key % 100 == 0) {
+        if (key % 100 == 0)
             (void)tg_breaker_inspect(r->breaker, now_ns);
-            (void)tg_breaker_suspects_outage(r->breaker, key, now_ns);
-        }
     }
     return NULL;
 }
