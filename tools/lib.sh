@@ -42,12 +42,14 @@ install_packages() {
     apt_get install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+LIBRARY_PACKAGES=(libc6-dev liburing-dev libqpid-proton11-dev libssl-dev libcurl4-openssl-dev
+    libjansson-dev libjemalloc-dev libwslay-dev uthash-dev node-llhttp libsqlite3-dev libpq-dev
+    libnghttp2-dev libmicrohttpd-dev libsystemd-dev libyaml-dev)
+
 # install_build_packages [MORE...]. None of our packages starts a service.
 install_build_packages() {
-    install_packages cc:gcc libc6-dev cmake:cmake ninja:ninja-build pkg-config:pkgconf \
-        liburing-dev libqpid-proton11-dev libssl-dev libcurl4-openssl-dev libjansson-dev \
-        libjemalloc-dev libwslay-dev uthash-dev node-llhttp libsqlite3-dev libpq-dev \
-        libnghttp2-dev libmicrohttpd-dev libsystemd-dev libyaml-dev ca-certificates "$@"
+    install_packages cc:gcc cmake:cmake ninja:ninja-build pkg-config:pkgconf ca-certificates \
+        "${LIBRARY_PACKAGES[@]}" "$@"
 }
 
 # configure FOLDER [CMAKE_OPTION...]

@@ -20,6 +20,27 @@ test('the package depends on every library that its files load', async () => {
   assert.match(depends, /ca-certificates/);
 });
 
+test('the package has the notice of everything that is compiled into it', async (t) => {
+  const INPUTS_OF_INSTALLED_CODE = String.raw`
+    /^[^ ]/ { installed = /^(src\/cli\/|tools\/loadgen\/)?CMakeFiles\// }
+    installed && /^ +\/usr\// && !seen[$1]++ { print $1 }`;
+  const inputs = wordsOf(await sh('ninja -C "$1" -t deps | awk "$2"', BUILD, INPUTS_OF_INSTALLED_CODE));
+  const foreign = inputs.filter((path) => !path.startsWith(`${SOURCE}/`));
+  // Declarations leave nothing in a program. Function bodies do, also those within macros.
+  const hasCode = (path) => /\)[\s\\]*\{[^}]*\b(return|if)\b/.test(readFileSync(path, 'utf8').replace(/\/\*.*?\*\//gs, ''));
+  const owners = new Set((await sh('dpkg-query --search "$@"', ...foreign.filter(hasCode))).match(/^[^:]+/gm));
+  // The licences of the compiler, the C library and the kernel's headers ask for no notice here.
+  const owed = [...owners].filter((name) => !/^(libc6-dev|linux-libc-dev|libgcc-|libclang-)/.test(name));
+  assert(owed.includes('uthash-dev'), `only ${owed} were found`);
+  t.diagnostic(`Compiled in: ${owed.join(', ')}`);
+
+  for (const name of owed) {
+    const notice = `/usr/share/doc/tripgate/third-party/${name}/copyright`;
+    assert(files.includes(notice), `the package lacks ${notice}`);
+    assert.deepEqual(readFileSync(notice), readFileSync(`/usr/share/doc/${name}/copyright`));
+  }
+});
+
 test('installing starts and enables nothing', async () => {
   for (const part of wordsOf(await sh('dpkg-query --control-list tripgate'))) {
     if (part === 'md5sums') continue;
