@@ -1,5 +1,6 @@
 /* `tripgate run`: routes around built-in handlers, stopped and reloaded by signals. */
 #include "cli.h"
+#include "init.h"
 #include "signals.h"
 #include "systemd.h"
 
@@ -28,7 +29,7 @@ static tg_router *make_router(int argc, char **argv, bool *has_file, tg_error *e
     *has_file = tg_options_given(options, "config");
     tg_router *router = NULL;
     if (parsed && (*has_file || tg_options_given(options, "handler")))
-        router = tg_router_discover(options, error);
+        router = cli_fork_if_init(error) ? tg_router_discover(options, error) : NULL;
     else if (parsed)
         *error = (tg_error){TG_ERROR_INVALID, "--handler is required; see tripgate run --help"};
     tg_options_free(options);

@@ -6,10 +6,6 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-enum {
-    EXIT_SIGNALLED = 128 /* plus its number, as shells have it */
-};
-
 /* Until the first signal takes it. The library's threads block signals, so they all arrive here. */
 static _Atomic(tg_router *) router_to_stop;
 static _Atomic(tg_client *) client_to_stop;
@@ -25,7 +21,7 @@ static void on_signal(int number)
     else if (client)
         tg_client_stop(client);
     else if (number != SIGHUP) /* which terminals and systemd send along with another */
-        _exit(EXIT_SIGNALLED + number);
+        _exit(CLI_EXIT_SIGNALLED + number);
 }
 
 static void on_hang_up(int number)
@@ -71,5 +67,5 @@ void cli_stop_nothing_on_signal(void)
 int cli_report_stopped(const tg_error *error)
 {
     const int status = cli_report(error);
-    return caught ? EXIT_SIGNALLED + caught : status;
+    return caught ? CLI_EXIT_SIGNALLED + caught : status;
 }

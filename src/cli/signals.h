@@ -6,6 +6,10 @@
 
 #include <tripgate/tripgate.h>
 
+enum {
+    CLI_EXIT_SIGNALLED = 128 /* plus the signal's number, as shells have it */
+};
+
 /* If it `reloads`, SIGHUP asks for that instead. */
 void cli_stop_router_on_signal(tg_router *router, bool reloads);
 

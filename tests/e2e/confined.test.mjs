@@ -7,7 +7,8 @@ import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import { after, describe, test } from 'node:test';
 
-import { binary, run, skipUnless, tempDir } from './harness/index.mjs';
+import { binary, httpService, run, skipUnless, start, tempDir } from './harness/index.mjs';
+import { loadgen } from './harness/loadgen.mjs';
 import { rideOutOutage } from './harness/outage.mjs';
 
 const NOBODY = 65534;
@@ -123,6 +124,36 @@ describe('fewer CPUs than the host has', () => {
     const all = [...quota, ...memlock, ...unprivileged, ...noUring];
     const job = await rideOutOutage(t, [...all, tripgate]);
     assert.deepEqual([job.cores, job.io], [1, 'epoll']);
+  });
+});
+
+describe("as a container's first process", { skip: skipUnless(process.getuid() === 0, 'namespaces take root') }, () => {
+  const NAMESPACE = ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'];
+  const startFirst = (t, address, ...flags) =>
+    start(t, ENV, [...NAMESPACE, tripgate, 'run', ...flags], { env: { TRIPGATE_CONNECTION_STRING: address } });
+  const firstProcess = ({ pid }) => Number(fs.readFileSync(`/proc/${pid}/task/${pid}/children`));
+
+  test('it waits for what handlers leave running, hides secrets from them, and stops cleanly', async (t) => {
+    const load = await loadgen(t, 'load', ['--queue', 'orders', '--count', 5, '--linger', '1m']);
+    const handler = 'exec:! grep -q SharedAccessKey /proc/1/environ || exit 1; sleep 0.1 &';
+    const program = startFirst(t, load.address, '--source', 'orders', '--handler', handler);
+    assert.equal((await load.result()).completed, 5);
+    const first = firstProcess(program);
+    const processes = () => fs.readdirSync(`/proc/${first}/root/proc`).filter(Number);
+    await program.until(() => processes().length <= 2, 'no zombie was left', 20_000);
+    process.kill(first, 'SIGTERM');
+    assert.equal(await program.exited(), 0, program.tail);
+  });
+
+  test('SIGTERM ends it while it waits for a Dapr app', async (t) => {
+    const broker = await loadgen(t, 'serve');
+    let asked = false;
+    const app = await httpService(t, () => new Promise(() => (asked = true)));
+    const dapr = ['--protocol', 'dapr', '--dapr-consumer-id', 'shop', '--dapr-listen', 'off'];
+    const program = startFirst(t, broker.address, ...dapr, '--handler', app.url);
+    await program.until(() => asked);
+    process.kill(firstProcess(program), 'SIGTERM');
+    assert.equal(await program.exited(20_000), 143);
   });
 });
 
