@@ -13,17 +13,25 @@ install_test_packages() {
         libseccomp-dev socat:socat sqlite3:sqlite3 strace:strace systemd-analyze:systemd "$@"
 }
 
-# Exports TRIPGATE_RABBITMQ, the conda environment that holds RabbitMQ, if one can be had.
-fetch_rabbitmq() {
-    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/tripgate/rabbitmq-4.2
-    [[ -z ${TRIPGATE_RABBITMQ:-} ]] || return 0
+# fetch_conda VARIABLE FOLDER PACKAGE...: exports the path of a conda environment that holds those
+# packages, if one can be had and the variable does not name one already.
+fetch_conda() {
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/tripgate/$2
+    [[ -z ${!1:-} ]] || return 0
     if [[ ! -e $prefix/complete ]] && have micromamba; then
-        say "Fetching RabbitMQ 4.2 into $prefix"
+        say "Fetching ${*:3} into $prefix"
         rm -rf "$prefix"
-        micromamba create -qy -p "$prefix" -c conda-forge 'rabbitmq-server=4.2' >&2 &&
-            touch "$prefix/complete"
+        micromamba create -qy -p "$prefix" -c conda-forge "${@:3}" >&2 && touch "$prefix/complete"
     fi
-    [[ ! -e $prefix/complete ]] || export TRIPGATE_RABBITMQ=$prefix
+    [[ ! -e $prefix/complete ]] || export "$1=$prefix"
+}
+
+fetch_rabbitmq() {
+    fetch_conda TRIPGATE_RABBITMQ rabbitmq-4.2 rabbitmq-server=4.2
+}
+
+fetch_helm() {
+    fetch_conda TRIPGATE_HELM helm-4 kubernetes-helm=4
 }
 
 # Exports TRIPGATE_RABBITMQ_3: Debian 12's packages, unpacked and laid out as that environment is.
@@ -86,6 +94,7 @@ fetch_peers() {
     fetch_postgres
     [[ ${TRIPGATE_CRASH:-} != long ]] || fetch_rabbitmq_3
     fetch_prometheus
+    fetch_helm
     fetch_clients
 }
 

@@ -132,6 +132,8 @@ static void put_condition(tg_exposition *out, const tg_status *status)
     put_gauge(out, "tripgate_paused", status->paused, "1 if an operator has paused it.");
     put_gauge(out, "tripgate_throttled", status->throttled,
               "1 while it waits out a handler's Retry-After.");
+    put_gauge(out, "tripgate_awaiting_health", status->awaits_health,
+              "1 until the handler's --health-url has first answered 2xx.");
     put_gauge(out, "tripgate_concurrency", status->concurrency, "Handler slots.");
     put_gauge(out, "tripgate_max_concurrency", status->max_concurrency,
               "The most handler slots that --concurrency auto may reach; else the slots.");

@@ -4,6 +4,7 @@ import { test } from 'node:test';
 
 import { httpService, start } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
+import { metricsPort, request } from './harness/operations.mjs';
 
 const COUNT = 200;
 
@@ -31,7 +32,7 @@ async function setUp(t, state, ...flags) {
 
 test('the broker gets no credit until the handler is ready', async (t) => {
   const state = { health: new Promise(() => {}), messages: 200 };
-  const flags = ['--health-timeout', '1s', '--log-level', 'debug'];
+  const flags = ['--health-timeout', '1s', '--log-level', 'debug', '--metrics', '127.0.0.1:0'];
   const { broker, service, begin, messages, finish } = await setUp(t, state, ...flags);
   service.down();
   const tripgate = begin();
@@ -43,7 +44,12 @@ test('the broker gets no credit until the handler is ready', async (t) => {
   const { credit, total } = await broker.entity('q');
   assert.deepEqual([credit, total.delivered, messages().length], [0, 0, 0]);
   assert.equal(service.calls[0].path, '/health?key=s3cret');
+  const port = await metricsPort(tripgate);
+  const scrape = async () => (await request(port, '/metrics')).body;
+  assert.match(await scrape(), /^tripgate_awaiting_health 1$/m);
   state.health = 204;
+  await tripgate.untilLogged('handler_ready');
+  await tripgate.until(async () => /^tripgate_awaiting_health 0$/m.test(await scrape()));
   await finish(tripgate);
   assert.deepEqual(tripgate.logged('circuit_open'), []);
 });

@@ -9,6 +9,7 @@ import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 
+import { EVERYTHING, queryOf, render, withoutHelm } from './harness/chart.mjs';
 import { freePort, httpService, run, start, tcpRelay, tempDir } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 import {
@@ -248,7 +249,7 @@ describe('Prometheus', { skip: withoutPrometheus(), concurrency: 2 }, () => {
     writeFileSync(config, JSON.stringify({
       global: { scrape_interval: '200ms', evaluation_interval: '200ms' },
       rule_files: [rules],
-      scrape_configs: [{ job_name: 'orders', static_configs: [{ targets: ports.map((port) => `127.0.0.1:${port}`) }] }],
+      scrape_configs: [{ job_name: 'default/orders-tripgate', static_configs: [{ targets: ports.map((port) => `127.0.0.1:${port}`) }] }],
     }));
     const port = await freePort();
     const server = start(t, prometheusProgram('prometheus'), [
@@ -285,18 +286,22 @@ describe('Prometheus', { skip: withoutPrometheus(), concurrency: 2 }, () => {
     }
   });
 
-  test('keeps a scaler from growing a fleet whose circuits are open', async (t) => {
-    const manual = readFileSync(inTree('docs/operations.md'), 'utf8');
-    const halted = /^ *query: >\n((?: {10,}.*\n)+)/m.exec(manual)[1];
+  test('keeps a scaler from growing a fleet whose circuits are open', { skip: withoutHelm() }, async (t) => {
+    const { ScaledObject } = await render(t, EVERYTHING);
+    const [working, held] = ['working', 'held'].map((trigger) => queryOf(ScaledObject, trigger));
     const broker = await serve(t);
     const service = await httpService(t, () => 503);
     const flags = `--handler ${service.url} --breaker-break 1h --breaker-first-break off --retry-delay 10ms`;
     const fleet = await Promise.all([0, 1, 2].map(() => receiver(t, broker.address, flags)));
     const until = await prometheus(t, fleet.map(({ port }) => port));
     await until('count(tripgate_ready == 1)', ([count]) => count === 3);
-    await until(halted, ([share]) => share === 0);
+    for (const name of `${working} ${held}`.match(/tripgate_\w+/g)) await until(name);
+    await until(working, ([pods]) => pods === 3);
+    await until(held, ([messages]) => messages === 0);
     await send(t, broker, 500);
-    await until(halted, ([share]) => share === 1);
+    await until('count(tripgate_circuit_state == 1)', ([count]) => count === 3);
+    await until(working, ([pods]) => pods === 0);
+    await until(held, ([messages]) => messages > 0);
     await until('ALERTS{alertname="TripgateCircuitOpened",alertstate="firing"}', (all) => all.length === 3);
     assert((await broker.entity('q')).active > 400);
 
@@ -310,11 +315,10 @@ describe('Prometheus', { skip: withoutPrometheus(), concurrency: 2 }, () => {
     // One that does come back starts with one call, not with all of its slots.
     await fleet[0].command('pause');
     await fleet[0].command('reset');
-    await until(halted, ([share]) => share === 1);
     service.respond = () => new Promise(() => {});
     await fleet[0].command('resume');
     await until('sum(tripgate_messages_in_flight)', ([calls]) => calls === 1);
-    await until(halted, ([share]) => share < 1);
+    await until('count(tripgate_circuit_state == 1)', ([count]) => count === 2);
     assert.equal((await fleet[0].scrape()).messages_in_flight, 1);
   });
 });
