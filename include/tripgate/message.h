@@ -69,6 +69,11 @@ TG_API tg_value tg_value_find(tg_value map, const char *key);
 TG_API size_t tg_value_text(tg_value value, char *out, size_t capacity);
 TG_API size_t tg_value_json(tg_value value, char *out, size_t capacity);
 
+/* For printing a peer's text. If `text` starts with a UTF-8 character that can steer a terminal or
+ * forge a line (a control, a line separator or a change of writing direction), returns its length
+ * and sets `point`. Otherwise 0. The JSON above escapes only the ASCII controls. */
+TG_API size_t tg_text_control(tg_bytes text, uint32_t *point);
+
 /* The fields of the header and properties sections, in wire order. */
 typedef enum tg_field {
     TG_FIELD_DURABLE,

@@ -5,6 +5,7 @@
 
 #include <tripgate/client.h>
 #include <tripgate/config.h>
+#include <tripgate/flags.h>
 #include <tripgate/nimbus.h>
 #include <tripgate/receiver.h>
 #include <tripgate/router.h>

@@ -275,3 +275,21 @@ tg_unit_text tg_size_text(uint64_t bytes)
         return scaled_text(bytes, TG_MIB, "MiB");
     return scaled_text(bytes, GIB, "GiB");
 }
+
+bool tg_switch_parse(tg_bytes text, bool *on, tg_error *error)
+{
+    static const struct {
+        const char *word;
+        bool on;
+    } words[] = {{"on", true},     {"true", true},   {"yes", true}, {"1", true},
+                 {"off", false},   {"false", false}, {"no", false}, {"0", false},
+                 {"never", false}, {"none", false}};
+    for (size_t i = 0; i < TG_COUNT_OF(words); i++) {
+        if (tg_bytes_is_nocase(tg_bytes_trim(text), words[i].word)) {
+            *on = words[i].on;
+            return true;
+        }
+    }
+    text = tg_bytes_cut(text, QUOTE_MAX);
+    return tg_fail(error, TG_ERROR_INVALID, "\"%.*s\" is neither on nor off", TG_BYTES_ARGS(text));
+}

@@ -18,6 +18,9 @@ TG_MUST_USE bool tg_count_parse(tg_bytes text, uint64_t *count, tg_error *error)
 /* A number with no sign or exponent, such as 0.25, whatever the locale. */
 TG_MUST_USE bool tg_decimal_parse(tg_bytes text, double *number, tg_error *error);
 
+/* On, true, yes or 1; off, false, no, 0, never or none. */
+TG_MUST_USE bool tg_switch_parse(tg_bytes text, bool *on, tg_error *error);
+
 /* `tg_duration_text(ns).text` lasts until the end of the statement. */
 typedef struct tg_unit_text {
     char text[32];

@@ -1,5 +1,16 @@
 #include "base/utf8.h"
 
+#include <tripgate/message.h>
+
+size_t tg_text_control(tg_bytes text, uint32_t *point)
+{
+    const size_t size = text.len > 0 ? tg_utf8_read(text, 0, point) : 0;
+    const bool steers = size > 0 && (*point < ' ' || (*point >= 0x7f && *point < 0xa0) ||
+                                     (*point >= 0x2028 && *point <= 0x202e) ||
+                                     (*point >= 0x2066 && *point <= 0x2069));
+    return steers ? size : 0;
+}
+
 bool tg_utf8_is_valid(tg_bytes text)
 {
     uint32_t point;

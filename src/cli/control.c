@@ -139,7 +139,7 @@ static int run(cli_scope scope, int argc, char **argv, cli_request *request,
     tg_error error;
     tg_options *options = tg_options_new();
     int code = 0;
-    if (cli_parse(scope, argc, argv, request, options, &error) &&
+    if (cli_parse(scope, argc, argv, request, options, NULL, &error) &&
         find_socket(options, scope, &error))
         code = work(
             &(cli_target){tg_options_text(options, "control"), tg_options_text(options, "route")},

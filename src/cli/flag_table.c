@@ -104,6 +104,8 @@ const cli_flag cli_flags[] = {
     {0},
 };
 
+const size_t cli_flag_count = sizeof cli_flags / sizeof *cli_flags - 1;
+
 /* What the commands take of run's options, but for check, which takes all. The first row with an
  * option's name or group decides. */
 static const struct {

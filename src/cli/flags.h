@@ -69,19 +69,17 @@ typedef struct cli_flag {
 
 /* Ends with a row that has no name. Rows may share a name if they share no scope. */
 extern const cli_flag cli_flags[];
+extern const size_t cli_flag_count; /* without that row */
 
 tg_option_info cli_describe_flag(const cli_flag *flag);
 
 /* A tg_option_scope_fn, whose context is a cli_scope. */
 bool cli_takes_option(const char *name, const char *group, bool variable, const void *scope);
 
-/* Reads the arguments, which it reorders, and the environment. */
+/* Reads the arguments, whose secrets it wipes, and the environment. `flags`, unless NULL, gets the
+ * options that were among the arguments. */
 TG_MUST_USE bool cli_parse(cli_scope scope, int argc, char **argv, cli_request *request,
-                           tg_options *options, tg_error *error);
-
-/* Likewise, and `flags` gets what the arguments alone say, if there is a --config. */
-TG_MUST_USE bool cli_parse_apart(cli_scope scope, int argc, char **argv, cli_request *request,
-                                 tg_options *options, tg_options *flags, tg_error *error);
+                           tg_options *options, tg_options *flags, tg_error *error);
 
 /* Reads the arguments, the environment and the file, and gives `work` a client: for check, one for
  * each route. Returns the exit code. */

@@ -38,32 +38,18 @@ char *cli_json_of(tg_value value)
     return json;
 }
 
-/* The length of the character at `c` if it is a danger that JSON lets through, or else 0. */
-static size_t read_danger(const unsigned char *c, unsigned *point)
-{
-    *point = c[0];
-    if (c[0] == 0xc2) {
-        *point = c[1];
-        return *point < 0xa0 ? 2 : 0;
-    }
-    if (c[0] != 0xe2)
-        return c[0] == 0x7f;
-    *point = 0x2000U | (c[1] & 0x3fU) << 6 | (c[2] & 0x3fU);
-    return (*point >= 0x2028 && *point <= 0x202e) || (*point >= 0x2066 && *point <= 0x2069) ? 3 : 0;
-}
-
+/* `bare` leaves out a string's quotes, and the backslash before a quote within it. */
 static void print(FILE *out, tg_value value, bool bare)
 {
     char *json = cli_json_of(value);
     bare = bare && json[0] == '"';
-    if (bare)
-        json[strlen(json) - 1] = '\0';
-    for (const unsigned char *c = (const unsigned char *)json + bare; *c;) {
-        unsigned point = 0;
-        const size_t danger = read_danger(c, &point);
-        if (danger > 0) {
+    const char *end = json + strlen(json) - bare;
+    for (const char *c = json + bare; c < end;) {
+        uint32_t point = 0;
+        const size_t control = tg_text_control((tg_bytes){c, (size_t)(end - c)}, &point);
+        if (control > 0) {
             (void)fprintf(out, "\\u%04x", point);
-            c += danger;
+            c += control;
             continue;
         }
         if (bare && c[0] == '\\' && c[1] != '"')

@@ -112,7 +112,7 @@ int cli_with_client(cli_scope scope, int argc, char **argv,
     cli_request request = {.selection.properties = request.properties};
     tg_options *options = tg_options_new(), *flags = tg_options_new();
     tg_error error;
-    const int status = cli_parse_apart(scope, argc, argv, &request, options, flags, &error)
+    const int status = cli_parse(scope, argc, argv, &request, options, flags, &error)
                            ? work_on_routes(&(job){scope, &request, work}, options, flags)
                            : cli_report(&error);
     tg_options_free(flags);

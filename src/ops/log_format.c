@@ -4,6 +4,7 @@
 #include "ops/json.h"
 
 #include <time.h>
+#include <tripgate/message.h>
 
 #define DIM "\033[2m"
 #define PLAIN "\033[0m"
@@ -28,28 +29,19 @@ static void append_time(tg_buf *line, int64_t unix_ms, bool utc)
     tg_buf_printf(line, ".%03d%s", (int)(unix_ms % 1000), utc ? "Z" : "");
 }
 
-/* A control, a line separator, or a change of writing direction. */
-static bool steers_terminal(uint32_t point)
-{
-    return point < ' ' || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
-           (point >= 0x2066 && point <= 0x2069);
-}
-
-/* Those become \xNN, and so does everything beyond ASCII in text that is not UTF-8. */
+/* What could steer a terminal becomes \xNN, as does all beyond ASCII in text that is not UTF-8. */
 static void append_escaped(tg_buf *line, const char *text)
 {
-    const tg_bytes whole = tg_bytes_of(text);
-    const bool valid = tg_utf8_is_valid(whole);
-    for (size_t at = 0; at < whole.len;) {
-        uint32_t point = (uint8_t)text[at];
-        const size_t size = valid ? tg_utf8_read(whole, at, &point) : 1;
-        if (steers_terminal(point) || (!valid && point >= 0x80)) {
-            for (size_t i = 0; i < size; i++)
-                tg_buf_printf(line, "\\x%02x", (uint8_t)text[at + i]);
-        } else {
-            tg_buf_append(line, (tg_bytes){text + at, size});
-        }
-        at += size;
+    const size_t length = strlen(text);
+    const bool valid = tg_utf8_is_valid((tg_bytes){text, length});
+    for (size_t at = 0, control_end = 0; at < length; at++) {
+        uint32_t point = 0;
+        if (at >= control_end)
+            control_end = at + tg_text_control((tg_bytes){text + at, length - at}, &point);
+        if (at < control_end || (!valid && (uint8_t)text[at] >= 0x80))
+            tg_buf_printf(line, "\\x%02x", (uint8_t)text[at]);
+        else
+            tg_buf_append(line, (tg_bytes){text + at, 1});
     }
 }
 

@@ -7,11 +7,10 @@ tg_option_reach tg_option_reach_of(const tg_option *option)
 {
     if (IS_WITHIN(option, broker))
         return TG_REACH_BROKER;
-    const bool is_shared = IS_WITHIN(option, loop) || IS_WITHIN(option, cores) ||
-                           IS_WITHIN(option, cpus) || IS_WITHIN(option, metrics) ||
-                           IS_WITHIN(option, control) || IS_WITHIN(option, log_format) ||
-                           IS_WITHIN(option, dapr_listen) || IS_WITHIN(option, config) ||
-                           IS_WITHIN(option, route) || IS_WITHIN(option, dapr_listen);
+    const bool is_shared =
+        IS_WITHIN(option, loop) || IS_WITHIN(option, cores) || IS_WITHIN(option, cpus) ||
+        IS_WITHIN(option, metrics) || IS_WITHIN(option, control) || IS_WITHIN(option, log_format) ||
+        IS_WITHIN(option, dapr_listen) || IS_WITHIN(option, config) || IS_WITHIN(option, route);
     return is_shared ? TG_REACH_PROCESS : TG_REACH_ROUTE;
 }
 

@@ -109,11 +109,14 @@ const tg_option tg_option_table[] = {
              "The lifetime of tokens signed with a connection string's key."),
 
     HEADING("Handler"),
-    TEXT("handler", handler.spec, "HANDLER",
-         "What handles each message: http[s]://HOST[:PORT][/PATH], unix:PATH[:/URL], exec:COMMAND "
-         "(a process per message), worker:COMMAND (long-lived processes), or accept (completes "
-         "everything, for benchmarks).",
-         REREAD(handler.spec_file)),
+    TEXT(
+        "handler", handler.spec, "HANDLER",
+        "What handles each message: http[s]://HOST[:PORT][/PATH], unix:PATH[:/URL], exec:COMMAND "
+        "(a process per message), worker:COMMAND (long-lived processes), or accept (completes "
+        "everything, for benchmarks).",
+        REREAD(handler.spec_file),
+        .advice =
+            "a route has one handler, for all its sources; list several routes in a --config file"),
     COUNT("concurrency", concurrency, "8", "1", "65536",
           "Calls in progress at once, per route; with --sessions, open sessions. Auto adapts to "
           "the service's capacity.",
@@ -263,7 +266,8 @@ const tg_option tg_option_table[] = {
     COUNT("breaker-probes", breaker.probes, BREAKER_DEFAULT, "1", "1000000",
           "Successful probes in a row that close the circuit."),
     COUNT("breaker-consecutive", breaker.consecutive, BREAKER_DEFAULT, "1", "1024",
-          "Open the circuit when this many different messages fail in a row.", .word = "off"),
+          "Open the circuit when this many different messages fail in a row.", .zero_is_off = true,
+          .word = "off"),
     SWITCH("breaker-count-permanent", breaker.count_permanent,
            "Count dead-letter verdicts as failures."),
     LIST("breaker-exclude", policy.breaker_exclude, "KIND",
@@ -329,11 +333,11 @@ const tg_option tg_option_table[] = {
     SWITCH("sqpoll", loop.sqpoll,
            "Poll io_uring from a kernel thread: fewer system calls, more CPU."),
     DURATION("busy-poll", loop.busy_poll_ns, "off", "1us", "1h",
-             "How long an idle thread spins before it sleeps.", .word = "off"),
+             "How long an idle thread spins before it sleeps.", .zero_is_off = true, .word = "off"),
     DURATION("coalesce", policy.coalesce_ns, "200us", "20us", "10ms",
              "How long a thread may let a fast stream gather, to wake less often. Only on io_uring "
              "with an inline handler.",
-             .word = "off"),
+             .zero_is_off = true, .word = "off"),
     COUNT("ring-size", loop.ring_entries, "auto", "8", "32768",
           "Submission ring entries per thread.", .word = "auto"),
     COUNT("recv-buffers", loop.buffer_count, "auto", "2", "32768", "Receive buffers per thread.",

@@ -2,6 +2,7 @@
 #ifndef TG_OPTIONS_OPTION_TABLE_H
 #define TG_OPTIONS_OPTION_TABLE_H
 
+#include "base/flags.h"
 #include "options/options.h"
 
 enum {
@@ -28,11 +29,13 @@ typedef struct tg_option {
     size_t offset, size;  /* of the field in tg_options */
     const char *argument; /* what the value is called */
     const char *help;
+    const char *advice; /* as in tg_flag */
     /* Values, written as a user would. Without `initial` the field keeps what it has: zero, or the
      * breaker's own default. */
     const char *initial, *least, *most;
     const char *word; /* such as "off": stands for `word_value`, which may be out of range */
     uint64_t word_value;
+    bool zero_is_off; /* elsewhere 0 could mean "never" or "at once", and is out of range */
     /* Of the field for the path of a secret that is read again; or 0. A list has a list of paths.
      */
     size_t file_offset;
@@ -49,7 +52,7 @@ extern const size_t tg_option_table_size;
  * "-file" added. NULL if there is no such option. */
 const tg_option *tg_option_find(tg_bytes name, bool *from_file);
 
-/* Likewise, but it also takes a name that a slip of the hand has changed. */
+/* Likewise, but it also takes a name that has a typo. */
 const tg_option *tg_option_find_near(tg_bytes name, bool *from_file);
 
 /* Fails for a name that tg_option_find() does not know, and suggests one that is close. `dashes`
@@ -63,8 +66,16 @@ bool tg_option_is_within(const tg_option *option, bool variable, tg_option_scope
 /* Its variable in the environment. */
 void tg_option_variable(const tg_option *option, char *name, size_t size);
 
-/* Reads "on" or "off", or a word that means the same. */
-bool tg_option_read_switch(tg_bytes text, bool *on);
+/* A program's own flags, then a flag for each option, and NAME-file for each secret. */
+typedef struct tg_option_flags {
+    tg_flags all;
+    char file_names[TG_OPTIONS_MAX][TG_FLAG_NAME_SIZE];
+    tg_flag items[];
+} tg_option_flags;
+
+/* The flags store into `options`, and those outside `scope` are refused. For free(). */
+TG_ALLOCATES tg_option_flags *tg_option_flags_new(tg_options *options, tg_flags own,
+                                                  tg_option_scope_fn scope, const void *context);
 
 /* Stores a value and marks the option as given, or fails, changing nothing, with a text that lacks
  * the option's name. A value is `saved` if it comes from a variable or a file. */
@@ -75,7 +86,7 @@ TG_MUST_USE bool tg_option_store(tg_options *options, const tg_option *option, t
 TG_MUST_USE bool tg_option_store_file(tg_options *options, const tg_option *option, tg_bytes path,
                                       tg_error *error);
 
-/* Sets the defaults that depend on other options. */
+/* Sets the defaults that depend on other options. Call it after storing a batch of values. */
 void tg_options_derive_defaults(tg_options *options);
 
 /* The field as a user would write it; empty for a list or a set of CPUs. Not for secrets. */

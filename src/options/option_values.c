@@ -27,21 +27,14 @@ static tg_bytes take_until(tg_bytes *rest, const char *separators)
 
 static bool means(tg_bytes text, tg_bytes word)
 {
-    static const char *const synonyms[][2] = {
-        {"true", "on"},      {"yes", "on"},         {"1", "on"},      {"false", "off"},
-        {"no", "off"},       {"0", "off"},          {"never", "off"}, {"none", "off"},
-        {"warn", "warning"}, {"io_uring", "uring"},
-    };
+    static const char *const synonyms[][2] = {{"warn", "warning"}, {"io_uring", "uring"}};
+    bool on = false;
+    if (tg_switch_parse(text, &on, NULL))
+        return tg_bytes_is(word, on ? "on" : "off");
     for (size_t i = 0; i < TG_COUNT_OF(synonyms); i++)
         if (tg_bytes_is_nocase(text, synonyms[i][0]))
             return tg_bytes_is(word, synonyms[i][1]);
     return text.len == word.len && strncasecmp(text.data, word.data, word.len) == 0;
-}
-
-bool tg_option_read_switch(tg_bytes text, bool *on)
-{
-    *on = means(text, TG_LITERAL("on"));
-    return *on || means(text, TG_LITERAL("off"));
 }
 
 static void put_integer(void *field, size_t size, uint64_t value)
@@ -99,7 +92,7 @@ static bool read_number(const tg_option *option, tg_bytes text, double *number, 
 
 static bool store_number(void *field, const tg_option *option, tg_bytes text, tg_error *error)
 {
-    if (option->word && means(text, tg_bytes_of(option->word))) {
+    if (option->word && !tg_bytes_is(text, "0") && means(text, tg_bytes_of(option->word))) {
         put_integer(field, option->size, option->word_value);
         return true;
     }
@@ -114,8 +107,7 @@ static bool store_number(void *field, const tg_option *option, tg_bytes text, tg
     double most = 0;
     TG_ASSERT(read_number(option, tg_bytes_of(option->least), &least, NULL) &&
               read_number(option, tg_bytes_of(option->most), &most, NULL));
-    const bool off = number == 0 && strcmp(word, "off") == 0;
-    if (!off && (number < least || number > most)) {
+    if ((number < least || number > most) && !(number == 0 && option->zero_is_off)) {
         text = tg_bytes_cut(text, QUOTE_MAX);
         return tg_fail(error, TG_ERROR_INVALID, "%.*s is out of range: give %s to %s%s%s",
                        TG_BYTES_ARGS(text), option->least, option->most, otherwise, word);
@@ -240,7 +232,6 @@ static bool store_from(tg_options *options, const tg_option *option, tg_bytes va
         return false;
     note_origin(options, option, path);
     options->given[option - tg_option_table] = true;
-    tg_options_derive_defaults(options);
     return true;
 }
 

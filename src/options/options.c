@@ -9,16 +9,6 @@ enum {
     TUNED_FIRST_SLOTS = 8
 };
 
-/* By its place, as this runs for every value that is stored, and names take long to look up. */
-static bool is_given(const tg_options *options, const void *field)
-{
-    for (size_t row = 0; row < tg_option_table_size; row++) {
-        if (options->given[row] && (const char *)options + tg_option_table[row].offset == field)
-            return true;
-    }
-    return false;
-}
-
 void tg_options_derive_defaults(tg_options *options)
 {
     tg_policy *policy = &options->policy;
@@ -29,12 +19,12 @@ void tg_options_derive_defaults(tg_options *options)
     policy->concurrency = policy->tunes_concurrency
                               ? TG_MIN(TUNED_FIRST_SLOTS, policy->max_concurrency)
                               : options->concurrency;
-    if (!is_given(options, &policy->prefetch))
+    if (!tg_options_given(options, "prefetch"))
         policy->prefetch = policy->tunes_concurrency ? TG_PREFETCH_AUTO : 0;
     /* A limit that was not asked for must not cut short a call that --handler-timeout allows. */
-    if (!is_given(options, &policy->handler_total_timeout_ns))
+    if (!tg_options_given(options, "handler-total-timeout"))
         policy->handler_total_timeout_ns = TG_MAX(3 * TG_MINUTE, policy->handler_timeout_ns);
-    if (!is_given(options, &policy->lock_renewal_max_ns))
+    if (!tg_options_given(options, "lock-renewal-max"))
         policy->lock_renewal_max_ns = TG_MAX(5 * TG_MINUTE, policy->handler_total_timeout_ns);
 }
 
@@ -48,6 +38,7 @@ tg_options *tg_options_new(void)
             TG_ASSERT(tg_option_store(options, option, tg_bytes_of(option->initial), false, NULL));
         options->given[i] = false;
     }
+    tg_options_derive_defaults(options);
     return options;
 }
 

@@ -224,7 +224,7 @@ test('a second value, or a misspelt variable, is refused before anything is cont
   const url = `--url amqp://127.0.0.1:${await freePort()}`;
   for (const [line, env, text] of [
     ['run --source a --handler exec:A --source b --handler exec:B', {}, /a route has one handler/],
-    ['dlq purge --source a --limit 1 --limit 1000', {}, /--limit: it is given twice/],
+    ['dlq purge --source a --limit 1 --limit 1000', {}, /--limit is given twice/],
     ['run --source a --handler accept', { TRIPGATE_CONCURENCY: 64 }, /did you mean TRIPGATE_CONCURRENCY/],
   ]) {
     const program = await run(t, 'tripgate', words(`${line} ${url}`), { env, verbatim: true });

@@ -24,12 +24,13 @@ describe('the command line', { concurrency: 2 }, () => {
     for (const [line, message] of [
       ['dlq', /list, replay or purge/],
       ['peek --prefetch 3', /--prefetch does not apply/],
-      ['dlq list --yes', /unknown option --yes/],
+      ['dlq list --yes', /--yes does not apply/],
+      ['dlq replay --dryrun', /did you mean --dry-run/],
       ['run --limit 3', /unknown option --limit/],
       ['dlq purge --limit 0', /--limit: it must be more than 0/],
-      ['dlq purge --yes=no', /--yes: it takes no value/],
+      ['dlq purge --yes=maybe', /--yes: .* neither on nor off/],
       ['dlq purge --reason a --reason b', /given twice/],
-      ['dlq purge --reason --yes', /--reason: it needs a value/],
+      ['dlq purge --reason --yes', /--reason needs a value/],
       ['dlq list --older-than 5', /--older-than: .*unit/],
       ['send --property colour', /NAME=VALUE/],
       ['send --body x', /no broker is given/],
@@ -49,6 +50,7 @@ describe('the command line', { concurrency: 2 }, () => {
     });
     await bury('q', [{ body: 'dead' }]);
     await tripgate.refuses('dlq purge', 2, /add --yes/);
+    await tripgate.refuses('dlq purge --yes=no', 2, /add --yes/);
     await tripgate.json('send --body new');
     await tripgate.json('dlq replay --DRY_RUN');
     await tripgate.json('dlq replay');

@@ -172,7 +172,7 @@ describe('kept messages', { concurrency: 3 }, () => {
     await tripgate.send(1, '--id', 'm');
     await tripgate.scrapeUntil((m) => kept(m, 'unavailable') === 1);
     for (const [args, text] of [[[], /exactly one of/], [['--all', '--id', 'm'], /exactly one of/],
-      [['--id', ''], /--id: it needs a value/], [['--id', '--all'], /--id: it needs a value/],
+      [['--id', ''], /--id: the value is empty/], [['--id', '--all'], /--id needs a value/],
       [['--kind', 'x'.repeat(9000)], /--kind: it is longer than/]]) {
       const command = await tripgate.ask('give-up', ...args);
       assert.equal(command.status, 2, command.tail);

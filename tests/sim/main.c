@@ -1,7 +1,8 @@
 /* Runs seeds and stories in child processes, so that an abort or a hang still names its run. */
+#include "base/flags.h"
+#include "base/units.h"
 #include "sim/story.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,33 +183,39 @@ static void run_stories(const request *wanted, progress *shared, tally *all)
     printf("\n");
 }
 
-static bool parse_number(const char *text, uint64_t *number)
+static bool store_count(const tg_flag *flag, char *value, tg_error *error)
 {
-    char *end;
-    *number = strtoull(text, &end, 10);
-    return *text >= '0' && *text <= '9' && *end == '\0';
+    return tg_count_parse(tg_bytes_of(value), flag->target, error);
 }
 
-static bool parse(int argc, char **argv, request *wanted)
+static bool store_switch(const tg_flag *flag, char *value, tg_error *error)
 {
-    static const struct option flags[] = {
-        {"seed", required_argument, NULL, 's'},  {"count", required_argument, NULL, 'c'},
-        {"story", required_argument, NULL, 'y'}, {"shape", required_argument, NULL, 'p'},
-        {"keep-going", no_argument, NULL, 'k'},  {"trace", no_argument, NULL, 't'},
-        {"long", no_argument, NULL, 'l'},        {0}};
-    /* NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread */
-    for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
-        wanted->keeps_going |= flag == 'k';
-        wanted->trace |= flag == 't';
-        wanted->is_long |= flag == 'l';
-        if (flag == 'y' || flag == 'p')
-            *(flag == 'y' ? &wanted->story : &wanted->shape) = optarg;
-        if (flag == '?' || (flag == 's' && !parse_number(optarg, &wanted->first)) ||
-            (flag == 'c' && !parse_number(optarg, &wanted->count)))
-            return false;
-    }
-    return optind == argc && wanted->count > 0 &&
-           (wanted->story || !(wanted->shape || wanted->is_long));
+    return tg_switch_parse(tg_bytes_of(value), flag->target, error);
+}
+
+static bool store_name(const tg_flag *flag, char *value, tg_error *error)
+{
+    *(const char **)flag->target = value;
+    return *value || tg_fail(error, TG_ERROR_INVALID, "the name is empty");
+}
+
+static bool parse(int argc, char **argv, request *wanted, tg_error *error)
+{
+    const tg_flag flags[] = {
+        {"seed", store_count, .target = &wanted->first},
+        {"count", store_count, .target = &wanted->count},
+        {"story", store_name, .target = (void *)&wanted->story},
+        {"shape", store_name, .target = (void *)&wanted->shape},
+        {"keep-going", store_switch, .target = &wanted->keeps_going, .is_switch = true},
+        {"trace", store_switch, .target = &wanted->trace, .is_switch = true},
+        {"long", store_switch, .target = &wanted->is_long, .is_switch = true},
+    };
+    if (!tg_flags_read((tg_flags){flags, TG_COUNT_OF(flags)}, argc - 1, argv + 1, error))
+        return false;
+    if (wanted->count == 0)
+        return tg_fail(error, TG_ERROR_INVALID, "--count must be more than 0");
+    return wanted->story || !(wanted->shape || wanted->is_long) ||
+           tg_fail(error, TG_ERROR_INVALID, "--shape and --long need --story");
 }
 
 static void print_totals(const sim_totals *totals, tally *all)
@@ -232,8 +239,9 @@ static void print_totals(const sim_totals *totals, tally *all)
 int main(int argc, char **argv)
 {
     request wanted = {.first = 1, .count = 1, .program = argv[0]};
-    if (!parse(argc, argv, &wanted)) {
-        (void)fputs(usage, stderr);
+    tg_error error;
+    if (!parse(argc, argv, &wanted, &error)) {
+        (void)fprintf(stderr, "tripgate-sim: %s\n%s", error.text, usage);
         return EXIT_USAGE;
     }
     (void)setvbuf(stdout, NULL, _IOLBF, 0);

@@ -1,6 +1,7 @@
 #include "settings.h"
 
-#include "load/text.h"
+#include "base/flags.h"
+#include "base/units.h"
 #include "values.h"
 
 #include <arpa/inet.h>
@@ -8,7 +9,6 @@
 #include <stdlib.h>
 
 #define MAX_BODY_SIZE (256 * TG_MIB)
-#define MAX_RATE UINT64_C(1000000000)
 
 static const struct command {
     const char *name;
@@ -29,7 +29,7 @@ enum {
 #define AT(field) offsetof(lg_settings, field)
 #define WHOLE 0
 
-/* A flag with no reader takes no value, and sets a bool. */
+/* A flag with no reader is a switch, and sets a bool. */
 static const struct flag {
     unsigned commands;
     const char *name, *value;
@@ -81,7 +81,7 @@ static const struct flag {
     {LG_LOAD, "count", "N", lg_read_count, AT(workload.count), "Messages to send (100k)"},
     {LG_LOAD, "size", "SIZE", lg_read_size, AT(workload.size), "Of each body (1KiB)"},
     {LG_LOAD, "body", "TEXT", lg_read_text, AT(workload.body), "Each body, whatever --size says"},
-    {LG_LOAD, "rate", "N", lg_read_count, AT(workload.rate), "Messages a second (no limit)"},
+    {LG_LOAD, "rate", "N", lg_read_rate, AT(workload.rate), "Messages a second (no limit)"},
     {LG_LOAD, "sessions", "N", lg_read_count, AT(workload.sessions),
      "Spread the messages over this many sessions"},
     {LG_LOAD, "properties", "N", lg_read_count, AT(workload.properties),
@@ -156,68 +156,48 @@ void lg_settings_help(lg_command command, FILE *out)
 
 /* ---- Reading the flags ---- */
 
-static const struct flag *find_flag(unsigned among, tg_bytes name)
+static bool store_flag(const tg_flag *given, char *value, tg_error *error)
 {
-    for (size_t i = 0; i < TG_COUNT_OF(flags); i++) {
-        if ((flags[i].commands & among) && tg_bytes_is_nocase(name, flags[i].name))
-            return &flags[i];
-    }
-    return NULL;
+    const struct flag *flag = given->row;
+    void *field = (char *)given->target + flag->offset;
+    return flag->read ? flag->read(field, value, error)
+                      : tg_switch_parse(tg_bytes_of(value), field, error);
 }
 
-static const broker_switch *find_switch(tg_bytes name)
+static bool store_switch(const tg_flag *given, char *value, tg_error *error)
 {
-    const broker_switch *option = broker_switch_table;
-    while (option->name && !tg_bytes_is_nocase(name, option->name))
-        option++;
-    return option->name ? option : NULL;
+    return broker_switch_store(given->target, given->row, tg_bytes_of(value), error);
 }
 
-static bool apply_flag(lg_settings *settings, const struct flag *flag, const char *value,
-                       tg_error *error)
+/* Every flag may repeat, so that a script can override its defaults: the last value wins. */
+static bool read_flags(lg_settings *settings, int argc, char *const *argv, tg_error *error)
 {
-    void *field = (char *)settings + flag->offset;
-    if (flag->read)
-        return flag->read(field, value, error);
-    *(bool *)field = true;
-    return !value || tg_fail(error, TG_ERROR_INVALID, "it takes no value");
+    size_t count = TG_COUNT_OF(flags);
+    for (const broker_switch *row = broker_switch_table; row->name; row++)
+        count++;
+    tg_flag *all = tg_calloc(count, sizeof *all), *next = all;
+    for (const struct flag *row = flags; row < flags + TG_COUNT_OF(flags); row++)
+        *next++ = (tg_flag){.name = row->name,
+                            .store = row->commands & settings->command ? store_flag : NULL,
+                            .target = settings,
+                            .row = row,
+                            .is_switch = !row->read,
+                            .repeats = true};
+    for (const broker_switch *row = broker_switch_table; row->name; row++)
+        *next++ = (tg_flag){.name = row->name,
+                            .store = settings->command & (unsigned)BROKER ? store_switch : NULL,
+                            .target = &settings->broker.switches,
+                            .row = row,
+                            .is_switch = row->kind == BROKER_SWITCH_FLAG,
+                            .repeats = true};
+    const bool valid = tg_flags_read((tg_flags){all, count}, argc, argv, error);
+    free(all);
+    return valid;
 }
 
-static bool apply_switch(lg_settings *settings, const broker_switch *option, const char *value,
-                         tg_error *error)
+static bool asks_for_help(const char *argument)
 {
-    char *assignment = value ? tg_format("%s=%s", option->name, value) : tg_strdup(option->name);
-    const bool applied = broker_switch_set(&settings->broker.switches, assignment, error);
-    free(assignment);
-    return applied;
-}
-
-/* Reads one flag and its value, moving `*arguments` past them. The list ends with NULL. */
-static bool read_flag(lg_settings *settings, char ***arguments, tg_error *error)
-{
-    const char *argument = *(*arguments)++;
-    if (strcmp(argument, "-h") == 0)
-        argument = "--help";
-    if (strncmp(argument, "--", 2) != 0)
-        return tg_fail(error, TG_ERROR_INVALID, "unexpected argument \"%s\"", argument);
-    tg_bytes name = tg_bytes_of(argument + 2);
-    const char *value = lg_split(&name, '=').data;
-
-    const struct flag *flag = find_flag(settings->command, name);
-    const broker_switch *option = find_switch(name);
-    if (!flag && !(option && (settings->command & (unsigned)BROKER)))
-        return tg_fail(error, TG_ERROR_INVALID, "--%.*s: %s", TG_BYTES_ARGS(name),
-                       option || find_flag(ALL, name) ? "this flag belongs to another command"
-                                                      : "unknown flag");
-    if (!value && (flag ? flag->read != NULL : option->kind != BROKER_SWITCH_FLAG)) {
-        if (!**arguments || strncmp(**arguments, "--", 2) == 0)
-            return tg_fail(error, TG_ERROR_INVALID, "--%.*s: it needs a value",
-                           TG_BYTES_ARGS(name));
-        value = *(*arguments)++;
-    }
-    return (flag ? apply_flag(settings, flag, value, error)
-                 : apply_switch(settings, option, value, error)) ||
-           tg_fail(error, TG_ERROR_INVALID, "--%.*s: %s", TG_BYTES_ARGS(name), error->text);
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
 /* ---- Flags together ---- */
@@ -309,7 +289,6 @@ static bool complete_load(lg_settings *settings, tg_error *error)
         loaded->sessions = true;
     return within("count", workload->count, 1, LG_MAX_COUNT, error) &&
            within("size", workload->size, 0, MAX_BODY_SIZE, error) &&
-           within("rate", workload->rate, 0, MAX_RATE, error) &&
            within("sessions", workload->sessions, 1, LG_MAX_SESSIONS, error) &&
            within("properties", workload->properties, 0, LG_MAX_PROPERTIES, error);
 }
@@ -320,8 +299,7 @@ static bool read_command(lg_settings *settings, const char *name, tg_error *erro
         if (tg_bytes_is_nocase(tg_bytes_of(name), commands[i].name))
             settings->command = commands[i].command;
     }
-    settings->help =
-        strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0;
+    settings->help = asks_for_help(name) || strcmp(name, "help") == 0;
     return settings->command || settings->help ||
            tg_fail(error, TG_ERROR_INVALID, "\"%s\" is no command; use serve, load or dependency",
                    name);
@@ -340,9 +318,10 @@ bool lg_settings_parse(lg_settings *settings, int argc, char **argv, tg_error *e
         return false;
     if (settings->command == LG_DEPENDENCY)
         settings->dependency = (lg_address){"127.0.0.1", 8080};
-    for (char **arguments = argv + 2; *arguments && !settings->help;) {
-        if (!read_flag(settings, &arguments, error))
-            return false;
+    if (!settings->help && !read_flags(settings, argc - 2, argv + 2, error)) {
+        for (int i = 2; i < argc; i++)
+            settings->help |= asks_for_help(argv[i]);
+        return settings->help;
     }
     if (settings->help || settings->command == LG_DEPENDENCY)
         return true;

@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+enum {
+    RATE_MAX = 1000000000
+};
+
 bool lg_read_text(void *field, const char *text, tg_error *error)
 {
     *(const char **)field = text;
@@ -33,6 +37,15 @@ bool lg_read_count32(void *field, const char *text, tg_error *error)
     *(uint32_t *)field = (uint32_t)count;
     return count <= INT32_MAX ||
            tg_fail(error, TG_ERROR_INVALID, "%s is above the limit of %d", text, INT32_MAX);
+}
+
+bool lg_read_rate(void *field, const char *text, tg_error *error)
+{
+    uint64_t *rate = field;
+    return lg_read_count(rate, text, error) &&
+           ((*rate > 0 && *rate <= RATE_MAX) ||
+            tg_fail(error, TG_ERROR_INVALID, "use 1 to %d, or leave it out for no limit",
+                    RATE_MAX));
 }
 
 bool lg_read_size(void *field, const char *text, tg_error *error)

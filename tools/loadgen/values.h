@@ -10,6 +10,7 @@ lg_reader lg_read_text;     /* const char *, borrowed */
 lg_reader lg_read_path;     /* char *, owned */
 lg_reader lg_read_count;    /* uint64_t */
 lg_reader lg_read_count32;  /* uint32_t */
+lg_reader lg_read_rate;     /* uint64_t */
 lg_reader lg_read_size;     /* uint64_t */
 lg_reader lg_read_duration; /* uint64_t */
 lg_reader lg_read_period;   /* uint64_t; "off" is TG_NEVER */

@@ -1,21 +1,24 @@
 /* What users type. A byte picks the reader: the arguments of `run`, a connection string, a
- * quantity, a token, or another command's arguments. No error may quote the secret "HUSH" from a
- * place where secrets go. Nothing is opened or dialled: the linker sends fopen() and
+ * quantity, a token, another command's arguments, or a routes file. No error may quote the secret
+ * "HUSH" from a place where secrets go. Nothing is opened or dialled: the linker sends fopen() and
  * tg_tls_new_client() here. */
 #include "base/secret.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "cli/flags.h"
 #include "fuzz.h"
 #include "handlers/http_target.h"
 #include "io/http_head.h"
-#include "options/option_table.h"
+#include "options/layers.h"
 #include "servicebus/sas.h"
 #include "uplink/destination.h"
 #include "uplink/token.h"
 
 #include <stdio.h>
+#include <tripgate/config.h>
 
 #define SECRET "HUSH"
+#define ROUTES_FILE "routes.yaml"
 
 enum {
     ARGUMENTS_MAX = 64
@@ -26,15 +29,19 @@ FILE *__real_fopen(const char *path, const char *mode);
 FILE *__wrap_fopen(const char *path, const char *mode);
 tg_tls *__wrap_tg_tls_new_client(const tg_tls_config *config, tg_error *error);
 
+static tg_bytes routes_text;
 static bool reading_input; /* libFuzzer opens its own files in between */
 
-/* Every file holds its own name. */
+/* Every file but the routes file holds its own name. */
 FILE *__wrap_fopen(const char *path, const char *mode)
 {
     if (!reading_input)
         return __real_fopen(path, mode);
-    FILE *file = fmemopen(NULL, strlen(path) + 1, "w+");
-    TG_ASSERT(file && fputs(path, file) >= 0 && fseek(file, 0, SEEK_SET) == 0);
+    const tg_bytes text = routes_text.data ? routes_text : tg_bytes_of(path);
+    routes_text = (tg_bytes){0};
+    FILE *file = fmemopen(NULL, text.len + 1, "w+");
+    TG_ASSERT(file && fwrite(text.data, 1, text.len, file) == text.len &&
+              fseek(file, 0, SEEK_SET) == 0);
     return file;
 }
 
@@ -143,19 +150,56 @@ static void read_command(tg_bytes input)
     static const cli_scope scopes[] = {CLI_CHECK,  CLI_SEND,  CLI_PEEK,     CLI_LIST,
                                        CLI_REPLAY, CLI_PURGE, CLI_RESUBMIT, CLI_STATUS};
     const cli_scope scope = scopes[fuzz_byte(&input) % TG_COUNT_OF(scopes)];
-    char *argv[ARGUMENTS_MAX], *reordered[ARGUMENTS_MAX];
+    char *argv[ARGUMENTS_MAX];
     int argc = make_arguments(input, argv);
-    memcpy(reordered, argv, (size_t)argc * sizeof *argv);
     cli_request request = {0};
     tg_options *options = tg_options_new();
     tg_error error = {0};
-    if (cli_parse(scope, argc, reordered, &request, options, &error))
+    if (cli_parse(scope, argc, argv, &request, options, NULL, &error))
         check_request(scope, &request);
     else
         TG_ASSERT(error.code && *error.text);
     tg_options_free(options);
     while (argc > 0)
         free(argv[--argc]);
+}
+
+static tg_config *read_file(tg_bytes text, tg_error *error)
+{
+    tg_options *options = tg_options_new();
+    TG_ASSERT(tg_options_set(options, "config", ROUTES_FILE, NULL));
+    routes_text = text;
+    tg_config *config = tg_config_read(options, error);
+    tg_options_free(options);
+    return config;
+}
+
+/* An error names the file. A valid file means the same with Windows line ends. */
+static void read_routes(tg_bytes input)
+{
+    tg_error error;
+    tg_config *config = read_file(input, &error);
+    if (!config) {
+        TG_ASSERT(tg_bytes_starts_with(tg_bytes_of(error.text), ROUTES_FILE ":"));
+        return;
+    }
+    const bool has_unix_lines = !memchr(input.data, '\r', input.len) && tg_utf8_is_valid(input);
+    tg_buf saved = {0};
+    for (size_t i = 0; i < input.len; i++)
+        tg_buf_append(&saved, has_unix_lines && input.data[i] == '\n'
+                                  ? TG_LITERAL("\r\n")
+                                  : (tg_bytes){&input.data[i], 1});
+    tg_config *again = read_file(tg_buf_bytes(&saved), &error);
+    TG_ASSERT(again && tg_config_route_at(config, 0));
+    const tg_config_route *route = NULL;
+    for (size_t i = 0; (route = tg_config_route_at(config, i)); i++) {
+        check_shown(route->options);
+        TG_ASSERT(!tg_options_difference(route->options, tg_config_route_at(again, i)->options,
+                                         TG_REACH_PROCESS | TG_REACH_BROKER | TG_REACH_ROUTE));
+    }
+    tg_config_free(again);
+    tg_config_free(config);
+    tg_buf_fini(&saved);
 }
 
 static bool same(const char *a, const char *b)
@@ -233,7 +277,8 @@ static void read_token(tg_bytes input)
 void fuzz(tg_bytes input)
 {
     static void (*const readers[])(tg_bytes) = {read_arguments, read_connection_string,
-                                                read_quantity, read_token, read_command};
+                                                read_quantity,  read_token,
+                                                read_command,   read_routes};
     const uint8_t choice = fuzz_byte(&input);
     reading_input = true;
     readers[choice % TG_COUNT_OF(readers)](input);

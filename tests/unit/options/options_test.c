@@ -93,10 +93,11 @@ Test(options, every_row_takes_its_own_default_and_limits)
 
 Test(options, flags_in_every_spelling)
 {
-    cr_assert(parse("--Concurrency;16;--prefetch=AUTO;--breaker_break 500ms;--sqpoll;--sessions;no;"
-                    "--retry-hold=TRUE;--io; 'Epoll' ;--breaker;false;--dead-letter;reject;"
-                    "--breaker-failure-percent;12.5%;--cpus;0-2, 8;--give-up-after;0s"),
-              "%s", error.text);
+    cr_assert(
+        parse("--Concurrency;16;--prefetch=AUTO;--breaker_break 500ms;--sqpoll;--sessions;no;"
+              "--retry-hold=TRUE;--io; 'Epoll' ;--breaker;false;--dead-letter;reject;"
+              "--breaker-failure-percent;12.5%;--cpus;0-2, 8;--give-up-after;never;--coalesce;0"),
+        "%s", error.text);
     cr_assert_eq(options->policy.concurrency, 16);
     cr_assert_eq(options->policy.prefetch, TG_PREFETCH_AUTO);
     cr_assert_eq(options->breaker.break_ns, 500 * TG_MILLISECOND);
@@ -105,6 +106,7 @@ Test(options, flags_in_every_spelling)
     cr_assert_eq(options->policy.breaker_mode, TG_BREAKER_OFF);
     cr_assert(options->policy.dead_letter_reject);
     cr_assert_eq(options->breaker.failure_percent, 12.5);
+    cr_assert_eq(options->policy.coalesce_ns, 0);
     cr_assert(CPU_COUNT(&options->cpus) == 4 && CPU_ISSET(8, &options->cpus));
 }
 
@@ -134,6 +136,8 @@ Test(options, mistakes_are_named)
     refused("--concurency;4", "unknown option --concurency; did you mean --concurrency?");
     refused("--window;4s", "did you mean --breaker-window?");
     refused("--concurrency;0", "--concurrency: 0 is out of range: give 1 to 65536");
+    refused("--rate;0", "--rate: 0 is out of range: give 0.0001 to 10000000, or off");
+    refused("--give-up-after;0s", "--give-up-after: 0s is out of range");
     refused("--prefetch;lots", "or auto");
     refused("--breaker-break;60", "--breaker-break: \"60\" is not a duration");
     refused("--breaker-failure-percent;101", "0.001 to 100");

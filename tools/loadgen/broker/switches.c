@@ -1,5 +1,6 @@
 #include "broker/switches.h"
 
+#include "base/flags.h"
 #include "base/units.h"
 #include "broker/address.h"
 
@@ -83,23 +84,13 @@ const broker_switch broker_switch_table[] = {
     {0},
 };
 
-static bool parse_flag(tg_bytes text, bool *flag, tg_error *error)
+bool broker_switch_store(broker_switches *switches, const broker_switch *entry, tg_bytes text,
+                         tg_error *error)
 {
-    static const char *const words[] = {"off", "on", "false", "true", "no", "yes", "0", "1"};
-    for (size_t i = 0; i < TG_COUNT_OF(words); i++) {
-        if (tg_bytes_is_nocase(text, words[i])) {
-            *flag = i % 2 == 1;
-            return true;
-        }
-    }
-    return tg_fail(error, TG_ERROR_INVALID, "'%.*s' is neither on nor off", TG_BYTES_ARGS(text));
-}
-
-static bool parse(broker_switch_kind kind, tg_bytes text, void *field, tg_error *error)
-{
-    switch (kind) {
+    void *field = (char *)switches + entry->offset;
+    switch (entry->kind) {
     case BROKER_SWITCH_FLAG:
-        return parse_flag(text, field, error);
+        return tg_switch_parse(text, field, error);
     case BROKER_SWITCH_DURATION:
         return tg_duration_parse(text, field, error);
     default:
@@ -112,7 +103,7 @@ bool broker_switch_set(broker_switches *switches, const char *assignment, tg_err
     tg_bytes value = tg_bytes_of(assignment);
     tg_bytes name = tg_bytes_trim(broker_split(&value, '='));
     const broker_switch *entry = broker_switch_table;
-    while (entry->name && !tg_bytes_is_nocase(name, entry->name))
+    while (entry->name && !tg_flag_name_is(name, entry->name))
         entry++;
     if (!entry->name)
         return tg_fail(error, TG_ERROR_INVALID, "the broker has no switch '%.*s'",
@@ -120,6 +111,6 @@ bool broker_switch_set(broker_switches *switches, const char *assignment, tg_err
     if (entry->kind == BROKER_SWITCH_FLAG && !strchr(assignment, '='))
         value = TG_LITERAL("on");
     tg_error cause;
-    return parse(entry->kind, tg_bytes_trim(value), (char *)switches + entry->offset, &cause) ||
+    return broker_switch_store(switches, entry, tg_bytes_trim(value), &cause) ||
            tg_fail(error, TG_ERROR_INVALID, "%s: %s", entry->name, cause.text);
 }

@@ -71,6 +71,9 @@ typedef struct broker_switch {
 /* Ends with a NULL name. */
 extern const broker_switch broker_switch_table[];
 
+TG_MUST_USE bool broker_switch_store(broker_switches *switches, const broker_switch *entry,
+                                     tg_bytes text, tg_error *error);
+
 /* Applies "NAME=VALUE"; a flag's bare name turns it on. */
 TG_MUST_USE bool broker_switch_set(broker_switches *switches, const char *assignment,
                                    tg_error *error);
