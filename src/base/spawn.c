@@ -3,9 +3,18 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* For the whole process, as the environment is. */
+static atomic_bool withholds_pgpassword;
+
+void tg_spawn_withhold_pgpassword(void)
+{
+    withholds_pgpassword = true;
+}
 
 static bool is_withheld(const char *variable)
 {
@@ -14,7 +23,7 @@ static bool is_withheld(const char *variable)
     for (size_t i = 0; i < TG_COUNT_OF(prefixes); i++)
         if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
-    return false;
+    return withholds_pgpassword && strncmp(variable, "PGPASSWORD=", strlen("PGPASSWORD=")) == 0;
 }
 
 /* The strings are borrowed. A shell takes the last of two variables with one name. */

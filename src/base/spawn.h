@@ -20,4 +20,8 @@ typedef struct tg_spawn {
  * reap the child. */
 TG_MUST_USE bool tg_spawn_start(const tg_spawn *spawn, pid_t *pid, tg_error *error);
 
+/* Declares that PGPASSWORD is our own secret, so that no later child inherits it. Until then it is
+ * taken to be meant for the user's command, which may well be psql. */
+void tg_spawn_withhold_pgpassword(void);
+
 #endif

@@ -1,6 +1,7 @@
 /* The inbox in a PostgreSQL table, which a fleet may share. Expiry goes by the server's clock. */
 #include "base/secret.h"
 #include "base/secret_file.h"
+#include "base/spawn.h"
 #include "base/url.h"
 #include "inbox/store.h"
 
@@ -184,16 +185,27 @@ static bool is_well_formed(const char *url)
     return valid;
 }
 
+/* libpq signs in with PGPASSWORD unless the URL has a password. */
+static void set_url(postgres_store *self, const char *url)
+{
+    tg_secret_free(self->url);
+    self->url = tg_strdup(url);
+    PQconninfoOption *options = PQconninfoParse(url, NULL);
+    for (const PQconninfoOption *option = options; option && option->keyword; option++) {
+        if (!option->val && strcmp(option->keyword, "password") == 0)
+            tg_spawn_withhold_pgpassword();
+    }
+    PQconninfoFree(options);
+}
+
 /* A password or token may have been rotated. Where the file is unusable, the last URL stands. */
 static void refresh_url(postgres_store *self)
 {
     char *location = NULL;
     tg_secret_file_refresh(self->base.location_file, &location, NULL);
     char *url = location ? tg_store_postgres_url(location) : NULL;
-    if (url && is_well_formed(url)) {
-        tg_secret_free(self->url);
-        self->url = tg_strdup(url);
-    }
+    if (url && is_well_formed(url))
+        set_url(self, url);
     tg_secret_free(url);
     tg_secret_free(location);
 }
@@ -403,6 +415,6 @@ tg_store *tg_postgres_store_new(const char *url, tg_error *error)
     self->base.calls = (tg_inbox_store){open_store, find, record, purge};
     self->base.close = close_store;
     self->base.free = free_store;
-    self->url = tg_strdup(url);
+    set_url(self, url);
     return &self->base;
 }

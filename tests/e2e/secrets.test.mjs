@@ -116,3 +116,20 @@ test("a handler's process inherits no variable that can hold a secret", async (t
   assert.match(inherited, /^HARMLESS=kept$/m);
   assert.doesNotMatch(inherited, new RegExp(`${SECRET}|SharedAccessKey`));
 });
+
+test('PGPASSWORD is withheld from child processes if, and only if, the inbox signs in with it', async (t) => {
+  const { closed, keyless } = await peers(t);
+  for (const [inbox, expected] of [
+    [[], SECRET],
+    [['--inbox', `postgresql://me:own@127.0.0.1:${closed}/db`], SECRET],
+    [['--inbox', `postgresql://me@127.0.0.1:${closed}/db`], ''],
+  ]) {
+    // The child is a token command, since no handler is called while the inbox is down.
+    const file = join(tempDir(), 'seen');
+    const command = `printf %s "$PGPASSWORD" > ${file}.$$ && mv ${file}.$$ ${file}`;
+    const flags = [...words('run --source q --handler accept --token-command'), command, ...inbox];
+    const env = { [variable('connection-string')]: keyless, PGPASSWORD: SECRET };
+    await start(t, 'tripgate', flags, { env }).until(() => existsSync(file));
+    assert.equal(readFileSync(file, 'utf8'), expected, `${inbox}`);
+  }
+});
