@@ -304,7 +304,10 @@ void tg_copier_dead_letter(tg_held *held)
         settle_dead_letter(held);
     } else if (is_oversized) {
         /* Left attached, as each detach would cost the message one of its deliveries. */
-        held->link->source->is_halted = true;
+        static const tg_error cause = {TG_ERROR_NOT_ALLOWED,
+                                       "a message is over --max-message-size, and the broker "
+                                       "might drop it if it were rejected: raise the limit"};
+        (void)tg_source_halt(held->link->source, &cause);
         keep(held, "its source takes no more messages until --max-message-size is raised");
     } else {
         keep(held, "there is nowhere to put it; set --dead-letter-address");

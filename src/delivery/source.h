@@ -70,7 +70,10 @@ static inline tg_link *tg_source_oldest(const tg_source *source, tg_role role)
 void tg_source_works(tg_source *source);
 void tg_source_failed(tg_source *source, const tg_error *error);
 
-/* It takes no more messages, and the receiver is told to stop with the error. */
+/* The source takes no more messages. Returns the error that the route's status now shows. */
+tg_error tg_source_halt(tg_source *source, const tg_error *cause);
+
+/* Halts the source, and tells the receiver to stop with the error. */
 void tg_source_give_up(tg_source *source, const tg_error *error);
 
 #endif

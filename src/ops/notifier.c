@@ -91,12 +91,16 @@ typedef struct kept_report {
     tg_notice notice;
 } kept_report;
 
-static const char *advice_for(tg_kept reason)
+static const char *advice_for(tg_kept reason, bool blocks_session)
 {
-    if (reason == TG_KEPT_DEAD_LETTER_FAILED || reason == TG_KEPT_REPLY_FAILED)
+    if (reason == TG_KEPT_DEAD_LETTER_FAILED)
         return "The log says why; mend that, or set --dead-letter-address";
-    return "They are being tried again: mend the service, or dead-letter them with tripgate "
-           "give-up";
+    if (reason == TG_KEPT_REPLY_FAILED)
+        return "The log says why; mend that, and the replies are sent";
+    return blocks_session ? "They are being tried again: mend the service, or dead-letter them "
+                            "with tripgate give-up --session"
+                          : "They are being tried again: mend the service, or dead-letter them "
+                            "with tripgate give-up";
 }
 
 /* A tg_held_fn that describes the first kept message, which is the oldest. */
@@ -113,14 +117,13 @@ static void describe_kept(const tg_held_message *message, void *context)
         FILL(sessions, ", and %" PRIu64 " session%s stuck", stuck, stuck == 1 ? " is" : "s are");
     FILL(notice->message,
          "On %s: %" PRIu64
-         " message%s kept%s. The oldest, for %s, is %s%s%s of %s, because %s. %s%s. "
+         " message%s kept%s. The oldest, for %s, is %s%s%s of %s, because %s. %s. "
          "tripgate held lists them.",
          report->notifier->host, kept, kept == 1 ? " is" : "s are", sessions,
          tg_duration_text(message->age_ns / TG_SECOND * TG_SECOND).text,
          *message->id ? message->id : "one with no id", blocks ? " in session " : "",
          blocks ? message->session : "", message->kind, tg_kept_explanation(message->kept),
-         advice_for(message->kept),
-         blocks && message->kept != TG_KEPT_DEAD_LETTER_FAILED ? " --session" : "");
+         advice_for(message->kept, blocks));
     FILL(notice->message_id, "%s", message->id);
     FILL(notice->error, "%s", message->cause);
 }

@@ -141,6 +141,24 @@ describe('kept messages', { concurrency: 3 }, () => {
     await tripgate.untilGaveUp(ids.length);
   });
 
+  test('a session whose reply cannot be sent is notified of with advice that fits', async (t) => {
+    const webhook = await httpService(t);
+    const tripgate = await scene(t, '--session-queue', () => ({ status: 200, body: 'reply' }),
+      `--sessions --reply --notify-kept-after 100ms --notify ${webhook.url}`);
+    await tripgate.send(1, '--session', 'cart-7', '--reply-to', 'missing');
+    const { Message } = await tripgate.until(() => notices(webhook)[0]);
+    assert.match(Message, /in session cart-7 of q, because its reply cannot be sent\. The log says why/);
+    assert.doesNotMatch(Message, /--dead-letter-address|--session/);
+  });
+
+  test('a source that an oversized message has stopped gives that cause in its status', async (t) => {
+    const broker = await loadgen(t, 'serve', words('--plain --queue q --queue dead'));
+    const tripgate = await receiver(t, broker.address, '--handler accept --max-message-size 256 --dead-letter-address dead');
+    await send(t, broker, 1, '--subject', 'x'.repeat(1000));
+    await tripgate.untilLogged('dead_letter_failed');
+    assert.match(await tripgate.command('status'), /Broker error .*receiving from q: a message is over --max-message-size/);
+  });
+
   test('a running call is listed, and --watch says what is kept', async (t) => {
     const tripgate = await scene(t, '--queue', ({ id }) => (id === 'slow' ? new Promise(() => {}) : 503),
       `${STAYS_CLOSED} --retry-delay 1h --retry-max-delay 1h`);
