@@ -1,11 +1,11 @@
 /* Most bodies are JSON themselves, with a quote in every few bytes, so a branch for each quote
- * would cost more than all else that is done for the message. Text goes 16 bytes at a time instead:
+ * would cost more than all other work on the message. Text goes 16 bytes at a time instead:
  * the bytes that need a backslash make a bit mask, and the mask picks the shuffle that inserts
  * them.
  *
- * A stray character beyond ASCII is written as an escape, since Node decodes a text that is all
- * ASCII several times faster, and one such character would slow a whole batch. Text that is full of
- * them stays as it is, or it would grow threefold. */
+ * An occasional non-ASCII character, a "stray", is written as an escape, since Node decodes a text
+ * that is all ASCII several times faster, and one such character would slow a whole batch. Text
+ * that is full of them stays as it is, or it would grow threefold. */
 #include "base/json_string.h"
 
 #include "base/utf8.h"
@@ -13,9 +13,9 @@
 enum {
     BLOCK = 16,
     HALF = BLOCK / 2,
-    PIECE = 256 * BLOCK, /* for which room is made at once */
+    PIECE = 256 * BLOCK, /* input bytes for which output space is reserved at once */
     GROWTH_MAX = sizeof "\\u0000" - 1,
-    BYTES_PER_STRAY = 32, /* a text may have one for each so many of its bytes */
+    BYTES_PER_STRAY = 32, /* at most one stray is escaped per this many bytes of text */
 };
 
 typedef int8_t block __attribute__((vector_size(BLOCK)));
@@ -123,8 +123,8 @@ static inline unsigned top_bits(block bytes)
 }
 #endif
 
-/* For each mask of half a block: the shuffle of that half followed by backslashes, and how much of
- * the result counts. */
+/* Indexed by the mask of the 8 bytes to escape. The shuffle's input is those 8 bytes and then 8
+ * backslashes; `orders` puts a backslash before each marked byte, and `lengths` is the output's. */
 static block orders[1 << HALF];
 static uint8_t lengths[1 << HALF];
 
@@ -148,7 +148,7 @@ SHUFFLES static inline unsigned marks_of(block bytes)
     return top_bits((bytes == '"') | (bytes == '\\'));
 }
 
-/* As the bytes are signed, this rules out what is beyond ASCII too. */
+/* No control character. The bytes are signed, so non-ASCII bytes fail the test too. */
 SHUFFLES static inline bool is_usual(block bytes)
 {
     return top_bits(bytes < ' ') == 0;

@@ -1,5 +1,5 @@
-/* Each message has a time or two to be written, and gmtime_r() takes a lock that all cores share.
- */
+/* Does its own calendar arithmetic: each message has a timestamp or two to write, and gmtime_r()
+ * takes a lock that all cores share. */
 #include "base/time_text.h"
 
 #include <inttypes.h>

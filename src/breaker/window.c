@@ -9,7 +9,8 @@ uint64_t tg_window_successes_since_clear(const tg_window *window)
            newest->failures;
 }
 
-/* Widths are rounded up, so the bucket that is reused has always expired. */
+/* A bucket's width is rounded up, so by the time the ring wraps, the bucket it reuses has expired.
+ */
 static void begin_bucket(tg_window *window, uint64_t span_ns, uint64_t now_ns)
 {
     window->earlier_successes = tg_window_successes_since_clear(window);
@@ -44,7 +45,8 @@ void tg_window_merge(const tg_window *window, uint64_t now_ns, tg_tally *tally)
     }
 }
 
-/* Leaves `calls` to its one writer: a success that races with this lands in an expired bucket. */
+/* Does not zero `calls`, which only the shard's owner may write. A success that races with this is
+ * added to a bucket that has just expired, and so is not counted. */
 void tg_window_clear(tg_window *window)
 {
     atomic_store_explicit(&window->newest_until_ns, 0, memory_order_relaxed);

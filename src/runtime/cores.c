@@ -9,10 +9,10 @@
 
 enum {
     SLOTS_PER_CORE = 8,
-    TUNED_CORES = 4, /* each costs a connection, whatever the service turns out to have room for */
+    TUNED_CORES = 4, /* the most for `concurrency auto`: each costs a connection, even if idle */
 };
 
-/* The number that is word `position` of a file; 0 if it is missing, "max" or -1. */
+/* The first (0) or second (1) word of a file, as a number; 0 if it is missing, "max" or -1. */
 static uint64_t read_number(const char *folder, const char *name, unsigned position)
 {
     char *path = tg_format("%s/%s", folder, name);
@@ -27,8 +27,8 @@ static uint64_t read_number(const char *folder, const char *name, unsigned posit
     return count > 0 && tg_count_parse(tg_bytes_of(words[position]), &number, NULL) ? number : 0;
 }
 
-/* A container may see only the top of the hierarchy that its path names, so a folder that is
- * missing is passed over. */
+/* The lowest CPU limit of the cgroup at `path` and its parents. In a container the mount may hold
+ * only part of that path, so a missing folder is skipped. */
 static unsigned limit_along(const char *mount, const char *path, bool unified)
 {
     char *folder = tg_format("%s%s", mount, path);
@@ -82,7 +82,8 @@ unsigned tg_cgroup_cpu_limit(const char *root)
     return limit;
 }
 
-/* CPUs isolated for us lie outside the inherited affinity, so only the kernel can tell. */
+/* Tries the affinity, and restores it. Comparing with the inherited set would wrongly refuse CPUs
+ * that isolcpus has reserved, which are outside that set but allowed. */
 static bool check_usable(const cpu_set_t *wanted, const cpu_set_t *inherited, tg_error *error)
 {
     cpu_set_t granted;
@@ -118,7 +119,7 @@ bool tg_core_plan_make(const tg_options *options, tg_core_plan *plan, tg_error *
     plan->is_fixed = options->cores > 0;
     const unsigned paid_for = tg_cgroup_cpu_limit("");
     plan->count = plan->is_fixed ? options->cores : TG_MIN(usable_count, paid_for);
-    /* By chance, since processes in containers share a host but not a way to tell each other. */
+    /* Start at a random CPU, or all the containers on a host would pin their workers to CPU 0. */
     const uint64_t first = listed ? 0 : tg_random_seed() % usable_count;
     for (unsigned i = 0; i < plan->count; i++)
         plan->cpus[i] = usable[(first + i) % usable_count];

@@ -15,7 +15,8 @@ enum {
     USUAL_BULK_COUNT = 100 /* Dapr's own default */
 };
 
-/* An SDK gives up at its start unless one of these answers. */
+/* Dapr's SDKs wait at startup for the sidecar's metadata or health endpoint, and fail without it.
+ */
 static void serve(void *context, const char *method, const char *path, tg_http_answer *answer)
 {
     (void)context;
@@ -32,7 +33,8 @@ static void serve(void *context, const char *method, const char *path, tg_http_a
     }
 }
 
-/* If the usual port is taken, a real sidecar serves the app's other needs. */
+/* If the default port is taken, that is no error: a real sidecar may be serving the app's other
+ * APIs. */
 static bool listen_as_sidecar(const char *given, tg_http_server **server, tg_error *error)
 {
     const tg_bytes address = tg_bytes_of(given ? given : USUAL_SIDECAR);
@@ -56,7 +58,8 @@ static bool is_for(const char *source, const tg_dapr_subscription *subscription)
     return tg_bytes_is_nocase(tg_dapr_topic_of(source), subscription->topic);
 }
 
-/* Those given for its topic; or, if none is given at all, where Dapr would read it. */
+/* The --source values that name the subscription's topic. With no --source at all, the address that
+ * Dapr itself would read the topic from. */
 static void choose_sources(tg_strings *sources, const tg_options *top,
                            const tg_dapr_subscription *subscription)
 {
@@ -83,7 +86,8 @@ static bool set_number(tg_options *options, const char *name, uint64_t number, c
     return valid;
 }
 
-/* What the user has given outranks the app's sizes, but not its choice of bulk requests. */
+/* Applies the subscription to the route's options. The app decides whether it gets bulk requests;
+ * --batch and --batch-wait override the size and the wait that it asks for. */
 static bool follow(tg_options *options, const tg_dapr_subscription *wish, tg_error *error)
 {
     if (wish->has_rules)
@@ -168,7 +172,8 @@ static void note_dapr(tg_receiver *route, void *speaks_dapr)
     *(bool *)speaks_dapr |= route->options->handler.protocol == TG_PROTOCOL_DAPR;
 }
 
-/* An app may wait for its sidecar before it listens, so that comes before asking it. */
+/* An app may wait for its sidecar before it listens, so the sidecar's server starts before the app
+ * is asked for its subscriptions. */
 tg_router *tg_router_discover(const tg_options *options, tg_error *error)
 {
     const bool asks = !options->config && tg_dapr_lacks_path(&options->handler);

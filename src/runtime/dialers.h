@@ -9,14 +9,15 @@ typedef struct tg_shared_dialer {
     tg_list node;
     tg_options *options;
     tg_dialer *dialer;
-    atomic_uint users; /* routes and connections; a user may add another, on any thread */
+    atomic_uint users; /* routes and connections; any thread that holds one count may add another */
 } tg_shared_dialer;
 
-/* Finds or makes the dialer, and adds a user. NULL names the option at fault. */
+/* Finds or makes the dialer, and adds a user. NULL if a broker option is bad. */
 TG_MUST_USE tg_shared_dialer *tg_dialers_take(tg_list *dialers, const tg_options *options,
                                               tg_error *error);
 
-/* Frees those that have no user. Only while the loops' blocking pool has no job. */
+/* Frees the dialers that have no user. Only while the resolver's pool is idle, since a job there
+ * may still be using one. */
 void tg_dialers_sweep(tg_list *dialers);
 
 #endif

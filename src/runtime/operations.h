@@ -19,7 +19,7 @@ typedef struct tg_operations {
 TG_MUST_USE bool tg_operations_init(tg_operations *operations, const tg_options *options,
                                     tg_router *router, tg_roster *roster, tg_error *error);
 
-/* Once. Call tg_operations_stop() after a failure too, and before the log's writer ends. */
+/* Only once. Call tg_operations_stop() after a failure too, and before the log's writer ends. */
 TG_MUST_USE bool tg_operations_start(tg_operations *operations, tg_log_writer *writer,
                                      tg_error *error);
 void tg_operations_stop(tg_operations *operations);

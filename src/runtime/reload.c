@@ -1,5 +1,5 @@
 /* A reload makes and checks every new route first, so that a failure changes nothing. Then it only
- * marks what is to go; the router's own thread does the rest. */
+ * marks the old routes as retired; supervisor.c stops those and starts the new ones. */
 #include "base/abi.h"
 #include "options/layers.h"
 #include "options/route_name.h"
@@ -15,7 +15,7 @@ static bool is_in(const tg_config *config, const char *name)
     return false;
 }
 
-/* One that could not start gets another chance. */
+/* A route that could not start is never up to date, so each reload tries it again. */
 static bool is_up_to_date(const tg_receiver *route, const tg_config_route *entry)
 {
     return route->phase != TG_ROUTE_ENDED &&
@@ -45,7 +45,8 @@ static bool make_routes(tg_router *router, const tg_config *config, tg_list *mad
         if (!route)
             return false;
         tg_list_append(made, &route->node);
-        /* A store that refuses it must not be found out after the working route has stopped. */
+        /* Open the inbox now, so that a bad store fails the reload while the old route still runs.
+         */
         tg_error cause;
         if (router->crew.log_writer && !tg_route_start_inbox(route, &cause))
             return tg_fail(error, cause.code, "%s%s", entry->origin, cause.text);

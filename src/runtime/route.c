@@ -32,8 +32,8 @@ bool tg_route_make_room(tg_receiver *route, uint32_t calls, tg_error *error)
     const uint64_t others = crew->descriptors - route->descriptors;
     if (!tg_builtin_make_room(route->builtin, calls, others, error))
         return false;
-    /* Slots move between cores, and leave idle connections behind: those get room if there is any.
-     */
+    /* When slots move between cores they leave idle connections behind. Raise the limit for those
+     * too, as far as the host allows. */
     for (unsigned cores = route->team->cores;
          cores > 2 && !tg_builtin_make_room(route->builtin, calls * (cores / 2 + 1), others, NULL);)
         cores /= 2;
@@ -55,7 +55,8 @@ static bool prepare_handler(tg_receiver *route, tg_error *error)
     return !can_fail || tg_policy_check_dead_letters(policy, error);
 }
 
-/* A ceiling that nobody asked for comes down to what the limit on open files allows. */
+/* The default --max-concurrency is halved until it fits the limit on open files. A value that the
+ * user gave is not lowered: it is an error. */
 static bool make_room_for_slots(tg_receiver *route, tg_error *error)
 {
     tg_team *team = route->team;

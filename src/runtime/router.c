@@ -31,7 +31,7 @@ void tg_router_free(tg_router *router)
         return;
     tg_http_server_free(router->dapr_sidecar);
     tg_operations_fini(&router->operations);
-    /* These post mail, so they end before the workers' loops. */
+    /* The resolver and the routes' threads post mail to the workers, so they must end first. */
     tg_pool_free(router->crew.resolver);
     TG_LIST_EACH (node, &router->routes)
         tg_route_free(TG_CONTAINER_OF(node, tg_receiver, node));
@@ -107,7 +107,7 @@ tg_receiver *tg_router_make_route(tg_router *router, const tg_config_route *entr
     }
     tg_route_free(route);
     const bool is_bad_value =
-        *entry->origin && cause.code == TG_ERROR_TLS; /* a certificate's file */
+        *entry->origin && cause.code == TG_ERROR_TLS; /* the file names a bad certificate */
     tg_fail(error, is_bad_value ? TG_ERROR_INVALID : cause.code, "%s%s", entry->origin, cause.text);
     return NULL;
 }

@@ -20,8 +20,8 @@ struct tg_router {
     bool has_run;
     tg_http_server *dapr_sidecar; /* or NULL */
 
-    /* What it was loaded with, for a reload. */
-    tg_options *overrides; /* NULL if it was not loaded */
+    /* The arguments of tg_router_load(), kept for a reload. */
+    tg_options *overrides; /* NULL after tg_router_new() */
     tg_route_fn setup;
     void *setup_context;
     atomic_bool wants_reload;
@@ -29,10 +29,10 @@ struct tg_router {
     pthread_mutex_t lock; /* no worker takes it */
     tg_list routes;       /* oldest first, with those that a reload has retired */
     tg_list dialers;
-    tg_worker **workers; /* by the plan; each is NULL until a route needs it */
+    tg_worker **workers; /* plan.count of them; each is NULL until a route needs it */
 };
 
-/* A route of the file, set up and checked, that is in no list yet. Under the lock. */
+/* Makes, sets up and checks one of the file's routes, but adds it to no list. Under the lock. */
 TG_MUST_USE tg_receiver *tg_router_make_route(tg_router *router, const tg_config_route *entry,
                                               tg_error *error);
 

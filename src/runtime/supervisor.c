@@ -1,5 +1,5 @@
-/* The router's own thread: it moves each route through its phases, and sleeps until there is news.
- */
+/* The thread in tg_router_run(): it moves each route through its phases (route.h), and sleeps until
+ * tg_crew_wake() is called or a notification is due. */
 #include "options/route_name.h"
 #include "runtime/router.h"
 
@@ -80,7 +80,7 @@ static void start(tg_router *router, tg_receiver *route)
         fail_to_start(route, &error);
         return;
     }
-    /* Each call may be looking up a name, and one route's dead name must not hold up another's. */
+    /* A thread for each slot, so that one route's hanging DNS lookups hold up no other route's. */
     if (route->name)
         tg_pool_widen(router->crew.resolver,
                       RESOLVER_THREADS + (unsigned)TG_MIN(slots_in_all(router), TG_ROUTES_MAX));
@@ -132,7 +132,7 @@ static void note_ends(tg_router *router)
     }
 }
 
-/* An inbox's store may be slow to answer, so the routes that have none go first. */
+/* An inbox's store may be slow to answer, so the routes without an inbox start first. */
 static void start_those_due(tg_router *router)
 {
     for (int with_inbox = 0; with_inbox <= 1; with_inbox++) {
@@ -171,7 +171,7 @@ static void dispose_of_retired(tg_router *router)
         tg_dialers_sweep(&router->dialers);
 }
 
-/* Returns when to look again, unless there is news; 0 if the run is over. */
+/* Returns the time by which it must be called again; 0 if the run is over. */
 static uint64_t tend(tg_router *router)
 {
     const bool was_stopping = router->crew.stopping;
