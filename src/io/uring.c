@@ -334,12 +334,13 @@ static void explain_refusal(int failure, tg_error *error)
 {
     const rlim_t memlock = soft_limit(RLIMIT_MEMLOCK);
     if (failure == EPERM || failure == EACCES || failure == ENOSYS)
-        tg_fail(error, TG_ERROR_SYSTEM,
+        tg_fail(error, TG_ERROR_NOT_ALLOWED,
                 "io_uring is blocked, by a seccomp profile such as a container's default or by the "
                 "kernel.io_uring_disabled setting, or is not in this kernel (%s)",
                 tg_errno_text(failure));
     else if (failure == EINVAL)
-        tg_fail(error, TG_ERROR_SYSTEM, "this kernel's io_uring is too old: Linux 6.1 is needed");
+        tg_fail(error, TG_ERROR_NOT_ALLOWED,
+                "this kernel's io_uring is too old: Linux 6.1 is needed");
     else if (failure == ENOMEM && memlock != RLIM_INFINITY)
         tg_fail(error, TG_ERROR_SYSTEM,
                 "io_uring cannot get its memory: the limit on this user's locked memory "

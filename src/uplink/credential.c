@@ -71,7 +71,7 @@ tg_credential *tg_credential_new(const tg_credential_config *config, const tg_to
     }
     tg_web_call_prepare();
     pthread_mutex_init(&credential->lock, NULL);
-    credential->pool = tg_pool_new("tg-token", 1);
+    credential->pool = tg_pool_new("tripgate-token", 1);
     credential->job.run = fetch;
     return credential;
 }

@@ -137,7 +137,8 @@ async function expectToReceive(t, path, code) {
 
 describe('the C snippets', { skip: withoutLibrary, concurrency: 2 }, () => {
   const snippet = /^```c\n(.*?)^```\n(?:\nIt prints `(.+?)`)?/gms;
-  const all = PAGES.flatMap((page) => [...read(page).matchAll(snippet)].map((match, i) => [page, i + 1, match]));
+  const pages = [...PAGES, 'tests/e2e/fixtures/manual-0.1.md'];
+  const all = pages.flatMap((page) => [...read(page).matchAll(snippet)].map((match, i) => [page, i + 1, match]));
   test('are found', () => assert(all.length >= 2));
 
   for (const [page, number, [, code, printed]] of all) {

@@ -53,15 +53,19 @@ tg_options *fixture_start_broker(fixture *f, unsigned count, const char *load,
     return settings;
 }
 
-void fixture_open(fixture *f, unsigned count, const char *load, const char *const *options)
+void fixture_attach(fixture *f, tg_options *settings)
 {
-    tg_options *settings = fixture_start_broker(f, count, load, options);
     tg_error error;
     f->receiver = tg_receiver_new(settings, &error);
     cr_assert(f->receiver, "%s", error.text);
     tg_options_free(settings);
     tg_receiver_set_log(f->receiver, ignore_log, NULL);
     tg_receiver_observe(f->receiver, count_event, f);
+}
+
+void fixture_open(fixture *f, unsigned count, const char *load, const char *const *options)
+{
+    fixture_attach(f, fixture_start_broker(f, count, load, options));
 }
 
 int fixture_run(fixture *f)

@@ -21,6 +21,9 @@ void fixture_open(fixture *f, unsigned count, const char *load, const char *cons
 tg_options *fixture_start_broker(fixture *f, unsigned count, const char *load,
                                  const char *const *options);
 
+/* The second half: makes the receiver, and frees `settings`. */
+void fixture_attach(fixture *f, tg_options *settings);
+
 /* Runs the receiver, frees it, and returns the exit code of the generator's ledger. */
 int fixture_run(fixture *f);
 
