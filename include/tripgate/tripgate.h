@@ -10,9 +10,6 @@
 #include <tripgate/receiver.h>
 #include <tripgate/router.h>
 #include <tripgate/status.h>
-
-/* TG_VERSION and TG_VERSION_NUMBER of the library that is loaded. Any thread. */
-TG_API const char *tg_version(void);
-TG_API int tg_version_number(void);
+#include <tripgate/version.h>
 
 #endif

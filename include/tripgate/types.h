@@ -22,7 +22,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <tripgate/version.h>
 
 #ifdef __cplusplus
 #define TG_API extern "C" __attribute__((visibility("default")))

@@ -1,6 +1,7 @@
 #include "base/abi.h"
 
 #include <string.h>
+#include <tripgate/version.h>
 
 void tg_abi_copy(void *to, size_t to_size, const void *from, size_t from_size)
 {

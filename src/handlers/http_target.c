@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/un.h>
+#include <tripgate/version.h>
 
 /* Servers answer 400 to bytes beyond ASCII in a URL. */
 static void append_url_text(tg_buf *out, const char *text, size_t length)

@@ -1,6 +1,7 @@
 #include "io/web_call.h"
 
 #include <stdlib.h>
+#include <tripgate/version.h>
 
 void tg_web_call_prepare(void)
 {

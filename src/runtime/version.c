@@ -1,4 +1,4 @@
-#include <tripgate/tripgate.h>
+#include <tripgate/version.h>
 
 const char *tg_version(void)
 {

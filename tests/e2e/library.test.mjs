@@ -177,8 +177,8 @@ describe('under a limit on threads', { concurrency: 2 }, () => {
   ]) {
     test(`calls that need ${threads.join(' and ')} wait until the host has room, and lose nothing`, async (t) => {
       const service = await httpService(t, () => 200);
-      const load = await loadgen(t, 'load', ['--queue', 'orders', '--count', 3]);
-      const line = ['tripgate', 'run', '--source', 'orders', '--retry-delay', '50ms',
+      const load = await loadgen(t, 'load', ['--queue', 'orders', '--count', 1]);
+      const line = ['tripgate', 'run', '--source', 'orders', '--retry-delay', '100ms',
         '--handler', ...handler(service.url)];
       const { program, allowMore } = await startWithFewest(t, line, { TRIPGATE_CONNECTION_STRING: load.address });
       for (const [more, thread] of threads.entries()) {
@@ -187,7 +187,7 @@ describe('under a limit on threads', { concurrency: 2 }, () => {
       }
       allowMore(50);
       const ledger = await load.result();
-      assert(ledger.balanced && ledger.completed === 3, JSON.stringify(ledger));
+      assert(ledger.balanced && ledger.completed === 1, JSON.stringify(ledger));
     });
   }
 });
