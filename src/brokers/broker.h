@@ -18,6 +18,7 @@ typedef struct tg_receipt {
     uint32_t id;
     tg_amqp_state proposed;
     bool was_on_link; /* the proposal */
+    uint32_t charges; /* before this delivery, once it has been handed back */
     tg_sb_lock_token token;
     int64_t sequence_number;    /* 0 where there is none */
     tg_sb_call *request;        /* a settlement that goes round the link */

@@ -46,6 +46,17 @@ static void renew_at(tg_lock *lock, uint64_t due_ns)
         tg_timer_at(keeper->sched, &keeper->timer, due_ns);
 }
 
+void tg_locks_note_age(tg_lock_keeper *keeper, int64_t enqueued_ms)
+{
+    const int64_t now_ms = tg_locks_broker_time_ms(keeper, keeper->sched);
+    if (TG_UNLIKELY(enqueued_ms <= 0))
+        return;
+    keeper->youngest_ms = TG_MIN(keeper->youngest_ms, now_ms - enqueued_ms);
+    if (TG_UNLIKELY(now_ms - enqueued_ms <
+                    -AGREEMENT_MS)) /* our clock is behind by that at least */
+        keeper->broker_offset_ms = enqueued_ms - (int64_t)(keeper->sched->now_ns / TG_MILLISECOND);
+}
+
 void tg_lock_begin(tg_lock *lock, int64_t until_ms, int64_t enqueued_ms)
 {
     tg_lock_keeper *keeper = keeper_of(lock);

@@ -23,7 +23,7 @@ typedef struct tg_lock_keeper {
     tg_timer timer;
     tg_list locks, renewals;
     uint64_t lock_ns; /* how long the latest lock seemed to have; 0 before the first */
-    /* The broker's time less our monotonic time, once our wall clock has proved to be ahead; else
+    /* The broker's time less our monotonic time, once our wall clock has proved to be wrong; else
      * 0. A lead over the wall clock would be wrong as soon as somebody set that right. */
     int64_t broker_offset_ms;
     int64_t longest_ms;  /* no lock lasts longer than this */
@@ -47,12 +47,7 @@ static inline int64_t tg_locks_broker_time_ms(const tg_lock_keeper *keeper, cons
 }
 
 /* For each message that arrives, with the time at which it was enqueued; 0 is unknown. */
-static inline void tg_locks_note_age(tg_lock_keeper *keeper, int64_t enqueued_ms)
-{
-    const int64_t now_ms = tg_locks_broker_time_ms(keeper, keeper->sched);
-    if (enqueued_ms > 0 && now_ms - enqueued_ms < keeper->youngest_ms)
-        keeper->youngest_ms = now_ms - enqueued_ms;
-}
+void tg_locks_note_age(tg_lock_keeper *keeper, int64_t enqueued_ms);
 
 /* For a lock that was just granted. Either time may be 0 for unknown. */
 void tg_lock_begin(tg_lock *lock, int64_t until_ms, int64_t enqueued_ms);

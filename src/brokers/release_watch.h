@@ -31,17 +31,24 @@ static inline _Atomic uint64_t *tg_release_watch_entry(tg_release_watch *watch, 
     return &watch->entries[(key >> 32) % TG_COUNT_OF(watch->entries)];
 }
 
+static inline uint64_t tg_release_watch_word(uint64_t key, uint32_t count)
+{
+    return key >> 16 << 16 | TG_MIN(count, UINT16_MAX);
+}
+
 static inline void tg_release_watch_note(tg_release_watch *watch, uint64_t key, uint32_t count)
 {
-    atomic_store_explicit(tg_release_watch_entry(watch, key),
-                          key >> 16 << 16 | TG_MIN(count, UINT16_MAX), memory_order_relaxed);
+    atomic_store_explicit(tg_release_watch_entry(watch, key), tg_release_watch_word(key, count),
+                          memory_order_relaxed);
     atomic_store_explicit(&watch->is_waiting, true, memory_order_relaxed);
 }
 
-/* The release did not happen, so a higher count will prove nothing. */
-static inline void tg_release_watch_forget(tg_release_watch *watch, uint64_t key)
+/* The release did not happen, so a higher count will prove nothing. That of a later delivery of the
+ * same message may have happened. */
+static inline void tg_release_watch_forget(tg_release_watch *watch, uint64_t key, uint32_t count)
 {
-    atomic_store_explicit(tg_release_watch_entry(watch, key), 0, memory_order_relaxed);
+    uint64_t noted = tg_release_watch_word(key, count);
+    (void)atomic_compare_exchange_strong(tg_release_watch_entry(watch, key), &noted, 0);
 }
 
 /* True once: for the first message that has come back with a higher count. */
@@ -50,7 +57,7 @@ static inline bool tg_release_watch_finds_charge(tg_release_watch *watch, uint64
 {
     _Atomic uint64_t *place = tg_release_watch_entry(watch, key);
     const uint64_t entry = atomic_load_explicit(place, memory_order_relaxed);
-    if (entry >> 16 != key >> 16)
+    if (entry >> 16 != key >> 16 || count < (uint16_t)entry) /* an earlier delivery, come late */
         return false;
     atomic_store_explicit(place, 0, memory_order_relaxed);
     return TG_MIN(count, UINT16_MAX) > (uint16_t)entry &&

@@ -253,7 +253,7 @@ static void request_settlement(tg_receipt *receipt)
 static void fail_release(tg_receipt *receipt, const tg_error *error)
 {
     const tg_entity *entity = receipt->lock.link->entity;
-    tg_release_watch_forget(entity->releases, tg_receipt_key(receipt));
+    tg_release_watch_forget(entity->releases, tg_receipt_key(receipt), receipt->charges);
     entity->events->settled(receipt, error);
 }
 
@@ -276,10 +276,11 @@ static bool settle(tg_receipt *receipt, tg_amqp_state state, const tg_message *m
 {
     const tg_broker_link *link = receipt->lock.link;
     if (TG_UNLIKELY(state == TG_AMQP_RELEASED)) {
+        receipt->charges = charged(message);
         if (receipt->sequence_number != 0 && link->is_open &&
             tg_receipt_is_usable(receipt, link->entity->locks.sched->now_ns))
             tg_release_watch_note(link->entity->releases, tg_receipt_key(receipt),
-                                  charged(message));
+                                  receipt->charges);
         if (link->is_session || !link->is_open) /* the detach does it, or the lock runs out */
             return true;
     }

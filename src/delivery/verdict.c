@@ -200,7 +200,8 @@ static void judge(tg_held *held)
     give_evidence(held);
     tg_history *history = tg_held_history(held);
     tg_failure *failure = &held->trouble.failure;
-    failure->max_attempts = rule_for(held).max_attempts;
+    failure->max_attempts =
+        tg_attempts_allowed(context->policy, failure->type, rule_for(held).max_attempts);
     failure->now_ms = tg_sched_unix_ms(context->policy_time);
     failure->receiving_since_ns =
         context->gate.flow == TG_SHUT ? failure->now_ns : context->gate.since_ns;

@@ -317,6 +317,7 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
         .kind_is_well = !was_unwell &&
                         tg_wellness_holds(&failures->wellness, fresh_of(own), history->counted_as),
         .recovered_ns = failures->recovered_ns,
+        .cut_off_ns = evidence->cut_off_ns,
         .many_are_spared =
             count_latest_others(&failures->latest_spared, history->key, lately_ns) > TG_FEW,
         .kind_succeeded_since = own.began_ns > history->failed_ns,

@@ -58,6 +58,7 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
 typedef struct tg_facts {
     bool kind_is_well;     /* few enough of its kind's other fresh messages draw retry */
     uint64_t recovered_ns; /* when its kind was first seen to be well after it was not; or 0 */
+    uint64_t cut_off_ns;   /* when the service last went away during any call; or 0 */
     bool many_are_spared;  /* more than TG_FEW sessions of its kind, lately: see session_run.h */
     /* A call that began after the message's last failure has succeeded. */
     bool kind_succeeded_since, any_succeeded_since;

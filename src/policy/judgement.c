@@ -3,9 +3,14 @@
 #define THROTTLE_DEFAULT_NS TG_SECOND
 /* Keeps a handler that says "retry after 0" from being called in a tight loop. */
 #define THROTTLE_LEAST_NS (10 * TG_MILLISECOND)
+/* The calls that one death of the service cuts off end within this time of each other. */
+#define ONE_DEATH_NS TG_SECOND
 enum {
+    CALLS_BETWEEN_DEATHS = 10,
     /* A first cut-off is as likely a neighbour's doing, and a second may be chance. */
-    CUT_OFFS_EXCUSED = 2
+    CUT_OFFS_EXCUSED = 2,
+    /* Isolation holds only within a process, so another's message may still be the killer. */
+    CUT_OFFS_TO_CONVICT = CUT_OFFS_EXCUSED + 3,
 };
 
 static const struct {
@@ -46,6 +51,14 @@ bool tg_is_suspected_of_killing(const tg_history *history, const tg_facts *facts
     return history->cut_offs >= CUT_OFFS_EXCUSED && facts->kind_is_well;
 }
 
+uint32_t tg_attempts_allowed(const tg_policy *policy, tg_failure_type type, uint32_t max_attempts)
+{
+    const bool is_cut_off = type == TG_FAILURE_CUT_OFF || type == TG_FAILURE_BYSTANDER;
+    return is_cut_off && policy->breaker_mode != TG_BREAKER_OFF
+               ? TG_MAX(max_attempts, CUT_OFFS_TO_CONVICT)
+               : max_attempts;
+}
+
 uint64_t tg_patience_ns(const tg_policy *policy, const tg_history *history, int64_t now_ms)
 {
     const uint64_t limit_ns = policy->give_up_after_ns;
@@ -57,6 +70,15 @@ static tg_kept outage_of(const tg_failure *failure)
 {
     return failure->circuit_closed && failure->after.others_succeed ? TG_KEPT_PARTIAL_OUTAGE
                                                                     : TG_KEPT_OUTAGE;
+}
+
+/* A service that has also died without this message, of another process's or of its own accord,
+ * would cut off any call that is long beside the time since. */
+static bool may_be_chance(const tg_history *history, const tg_failure *failure)
+{
+    const uint64_t died_ns = failure->before.cut_off_ns, began_ns = failure->began_ns;
+    return died_ns > history->failed_ns + ONE_DEATH_NS &&
+           died_ns + CALLS_BETWEEN_DEATHS * (failure->now_ns - began_ns) > began_ns;
 }
 
 /* Why a retry verdict spends no attempt; TG_KEPT_NOT if it does. */
@@ -72,7 +94,8 @@ static tg_kept excuse_for(const tg_history *history, const tg_failure *failure)
                                : after->many_are_spared;
     if (!failure->circuit_closed || !was_well || !after->kind_is_well || is_spared)
         return outage_of(failure);
-    if (failure->type != TG_FAILURE_RETRY && !failure->isolated)
+    if (failure->type != TG_FAILURE_RETRY &&
+        (!failure->isolated || may_be_chance(history, failure)))
         return TG_KEPT_NO_WITNESS;
     if (is_first || before->kind_succeeded_since)
         return TG_KEPT_NOT;

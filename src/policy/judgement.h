@@ -38,6 +38,9 @@ void tg_history_learn(tg_history *history, const tg_facts *facts);
 /* Whether its next call must not run beside another message's for which this is true. */
 bool tg_is_suspected_of_killing(const tg_history *history, const tg_facts *facts);
 
+/* The `max_attempts` by which a failure of this type is judged. */
+uint32_t tg_attempts_allowed(const tg_policy *policy, tg_failure_type type, uint32_t max_attempts);
+
 /* Enters the failure in the history, and says what follows. */
 tg_ruling tg_judge_failure(const tg_policy *policy, tg_history *history, const tg_failure *failure);
 

@@ -24,6 +24,7 @@ static tg_failure failure_of(tg_failure_type type, const char *words)
     return (tg_failure){
         .type = type,
         .before = {.kind_is_well = !has(words, "was-ill") && !has(words, "first"),
+                   .cut_off_ns = has(words, "died-since") ? NOW_NS - 30 * TG_SECOND : 0,
                    .kind_succeeded_since = is_since,
                    .any_succeeded_since = is_since || has(words, "others")},
         .after = {.kind_is_well = !has(words, "is-ill"),
@@ -37,6 +38,7 @@ static tg_failure failure_of(tg_failure_type type, const char *words)
         .circuit_closed = !has(words, "open"),
         .isolated = has(words, "alone"),
         .max_attempts = 5,
+        .began_ns = NOW_NS - (has(words, "long") ? 10 : 1) * TG_SECOND,
         .now_ns = NOW_NS,
         .now_ms = NOW_MS,
     };
@@ -139,12 +141,24 @@ Test(judgement, a_single_attempt_awaits_its_witness)
     CHECK(tg_judge_doubt, TG_FAILURE_RETRY, rows);
 }
 
+Test(judgement, few_attempts_do_not_hurry_the_judgement_of_a_killer)
+{
+    cr_assert_eq(tg_attempts_allowed(&usual, TG_FAILURE_CUT_OFF, 1), 5);
+    cr_assert_eq(tg_attempts_allowed(&usual, TG_FAILURE_CUT_OFF, 9), 9);
+    cr_assert_eq(tg_attempts_allowed(&usual, TG_FAILURE_RETRY, 1), 1);
+    const tg_policy strict = policy_of("strict");
+    cr_assert_eq(tg_attempts_allowed(&strict, TG_FAILURE_CUT_OFF, 1), 1);
+}
+
 Test(judgement, a_cut_off_counts_only_when_no_other_suspect_ran)
 {
     static const row rows[] = {
         {"first", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 0},
         {"success", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
         {"success alone", TG_RULING_RETRY, TG_KEPT_NOT, 3},
+        {"success alone long", TG_RULING_RETRY, TG_KEPT_NOT, 3},
+        {"success alone died-since", TG_RULING_RETRY, TG_KEPT_NOT, 3},
+        {"success alone died-since long", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
         {"alone", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
         {"last success alone", TG_RULING_EXHAUSTED, TG_KEPT_NOT, 4},
     };
