@@ -213,10 +213,9 @@ uint64_t tg_retry_backoff_ns(const tg_policy *policy, const tg_history *history,
 uint64_t tg_retry_delay_ns(const tg_policy *policy, const tg_history *history,
                            const tg_failure *failure, uint64_t backoff_ns, tg_random *random)
 {
-    const bool is_unproven_killer = history->cut_offs >= CUT_OFFS_EXCUSED &&
-                                    history->failures > CUT_OFFS_EXCUSED &&
-                                    history->kept != TG_KEPT_NOT && failure->circuit_closed &&
-                                    failure->type != TG_FAILURE_UNAVAILABLE;
+    const bool is_unproven_killer =
+        history->cut_offs >= CUT_OFFS_EXCUSED && history->failures > CUT_OFFS_EXCUSED &&
+        history->kept != TG_KEPT_NOT && failure->type != TG_FAILURE_UNAVAILABLE;
     const uint64_t least_ns =
         is_unproven_killer ? tg_deferral_ns(policy, history, failure->now_ms, random) : 0;
     const uint64_t patience_ns = tg_patience_ns(policy, history, failure->now_ms);

@@ -309,7 +309,7 @@ Test(judgement, an_unproven_killer_comes_ever_more_rarely)
     const tg_failure closed = failure_of(TG_FAILURE_CUT_OFF, "");
     const tg_failure open = failure_of(TG_FAILURE_CUT_OFF, "open");
     cr_expect_geq(tg_retry_delay_ns(&usual, &killer, &closed, TG_MINUTE, &random), 7 * TG_MINUTE);
-    cr_expect_eq(tg_retry_delay_ns(&usual, &killer, &open, TG_MINUTE, &random), TG_MINUTE);
+    cr_expect_geq(tg_retry_delay_ns(&usual, &killer, &open, TG_MINUTE, &random), 7 * TG_MINUTE);
     killer.kept = TG_KEPT_NOT;
     cr_expect_eq(tg_retry_delay_ns(&usual, &killer, &closed, TG_MINUTE, &random), TG_MINUTE);
 }
