@@ -177,7 +177,8 @@ static void set_history(draft *copy, const tg_history *history)
     copy->rewrite.entry_count += TG_HISTORY_EDITS;
 }
 
-/* Makes it the first message again, as far as the broker would not drop that as a duplicate. */
+/* Removes what retries have added. The first id comes back too, unless the broker would drop it as
+ * a duplicate. */
 static void start_afresh(draft *copy, const char *prefix)
 {
     if (copy->broker->detects_duplicates)
@@ -235,7 +236,8 @@ static int64_t lifetime_ms(const draft *copy)
     return ttl.type == TG_TYPE_UINT ? (int64_t)ttl.as.u64 : spans ? expiry.as.i64 - start_ms : 0;
 }
 
-/* What an earlier copy has noted; 0 if this is not that copy, but only has its properties. */
+/* A number that we wrote into this message as we copied it. 0 if the message is no copy, and merely
+ * had a copy's properties passed on to it. */
 static int64_t noted(const draft *copy, const char *name, int64_t most)
 {
     const bool is_ours =
@@ -245,7 +247,7 @@ static int64_t noted(const draft *copy, const char *name, int64_t most)
     return is_ours && tg_copy_read_number(copy->message, name, 1, most, &number) ? number : 0;
 }
 
-/* The one that the sender gave, of which a retry copy has only a part. */
+/* The time to live that the sender gave. A retry copy's own ttl is only what was left of it. */
 static int64_t first_lifetime_ms(const draft *copy)
 {
     const int64_t noted_ms = noted(copy, TTL_PROPERTY, UINT32_MAX);
@@ -264,8 +266,9 @@ static void set_ttl(draft *copy, int64_t ttl_ms)
     set_field(copy, TG_FIELD_TTL, ttl_ms > 0 ? ttl : none);
 }
 
-/* A broker counts a ttl from when the copy is due, which this may bring forward. One that does not
- * say when it took the message in leaves only its first arrival here to count from. */
+/* Makes the copy expire when the original would have. A broker counts a ttl from when the copy is
+ * due, so `due_ms` may be brought forward. Without an enqueued time, the deadline is counted from
+ * the message's first arrival here. */
 static void keep_deadline(draft *copy, tg_copy_timing timing, int64_t *due_ms)
 {
     const int64_t life_ms = lifetime_ms(copy);

@@ -109,8 +109,8 @@ static bool clocks_agree(const tg_lock_keeper *keeper, int64_t until_ms, int64_t
            most_ms % USUAL_STEP_MS <= TG_MIN(took_ms, 1000) + 2 * (int64_t)AGREEMENT_MS;
 }
 
-/* Locks are also lost to updates of the service. If they really are short, each new loss makes the
- * next try wait longer. */
+/* An early loss may only have been an update of the service, so trust in long locks grows back. If
+ * they really are short, each new loss makes that take longer. */
 static void regain_trust(tg_lock_keeper *keeper)
 {
     if (keeper->sched->now_ns < keeper->trust_grows_ns)

@@ -62,8 +62,8 @@ static const char *advise(const tg_entity *entity, tg_error_code code)
 }
 
 /* On a partitioned entity, a receive locks a message in each partition, and those that we have no
- * credit for lose a delivery. So we ask for that many at least, which fetches the ones that lost a
- * delivery last time, and keep them: fetching them again would cost the same others another. */
+ * credit for lose a delivery. So credit there rises by at least the number of partitions, and
+ * nothing is handed back: each new fetch could cost other messages a delivery. */
 static bool hands_back_free(const tg_entity *entity)
 {
     return entity->least_grant == 0 && !tg_release_watch_has_seen_charge(entity->releases);
@@ -228,7 +228,7 @@ static void settled_by_request(void *context, tg_value result, const tg_error *e
     receipt->request = NULL;
     link->requests--;
     tg_lock_forget(&receipt->lock);
-    /* The link that we went round may be alive after all. */
+    /* $management refused, and the link that we took for dead may be alive after all. */
     if (error && error->code == TG_ERROR_NOT_ALLOWED && link->is_open && !receipt->was_on_link)
         settle_on_link(receipt);
     else

@@ -122,7 +122,7 @@ static TG_COLD void answer_without_handler(tg_delivery *delivery, tg_verdict ver
     (void)unwind(delivery, verdict);
 }
 
-/* A call that completes may have named an exception. */
+/* The reply to a batch that completes may give this message another verdict. */
 static inline tg_verdict own_verdict(tg_delivery *delivery, tg_verdict verdict)
 {
     const tg_explanation *explanation = &delivery->explanation;
@@ -249,7 +249,8 @@ static TG_APART void start_elsewhere(tg_delivery *delivery, const tg_handler *ha
     }
 }
 
-/* Now and then the last call of a stride is timed, and stands for all since the last such. */
+/* Reads the clock after a stride of inline calls. Now and then it also times this call, as a sample
+ * for all calls since the previous sample. */
 static TG_APART tg_verdict run_last_of_stride(tg_delivery *delivery, const tg_handler *handler)
 {
     tg_caller *caller = delivery->caller;
@@ -308,11 +309,11 @@ static TG_COLD tg_verdict explain_defect(tg_delivery *delivery)
     return tg_delivery_fail(delivery, TG_DEAD_LETTER, "MalformedMessage", "%s", error.text);
 }
 
-/* False if one has answered in the handler's place. */
+/* False if a middleware has answered in the handler's place. */
 static TG_APART bool enter_middleware(tg_delivery *delivery)
 {
     const tg_pipeline *pipeline = delivery->caller->pipeline;
-    /* What it reads before the call must still be there after an asynchronous one. */
+    /* Bytes that middleware reads before an asynchronous call must still be there after it. */
     tell_outlives(delivery);
     for (; delivery->middleware_entered < pipeline->middleware_count;
          delivery->middleware_entered++) {
@@ -376,7 +377,7 @@ static void cancel(tg_delivery *delivery, tg_cancel reason)
 void tg_call_cancel(tg_delivery *delivery, tg_cancel reason)
 {
     delivery->is_last_call |= reason != TG_CANCEL_TIMEOUT;
-    /* The others of its batch still need their answers when one is lost. */
+    /* A lost message does not cancel its batch, as the other messages still need their answers. */
     if (delivery->batch && delivery != &delivery->batch->call && reason != TG_CANCEL_LOST)
         cancel(&delivery->batch->call, reason);
     cancel(delivery, reason);

@@ -46,9 +46,10 @@ typedef struct tg_caller {
     uint64_t next_sample_ns, untimed_calls;
 } tg_caller;
 
-/* The parts of a try; events may run within each. The first takes a delivery whose `caller` is set
- * as far as the handler, and is false if the try has ended on the way. Then the second calls the
- * handler, or the third gives its verdict, and is true if that completes the message. */
+/* The parts of a try; events may run within each. tg_call_enter() takes a delivery, whose `caller`
+ * is set, through the middleware, and is false if the try has ended there. Then tg_call_run() calls
+ * the handler; or, for a message of a batch, tg_call_answer() gives it its verdict, and is true if
+ * that completes it. */
 TG_MUST_USE bool tg_call_enter(tg_delivery *delivery);
 void tg_call_run(tg_delivery *delivery);
 bool tg_call_answer(tg_delivery *delivery, tg_verdict verdict);

@@ -118,7 +118,8 @@ static bool may_join(const forming *self, const tg_held *held)
             self->bytes + held->storage.len <= held->context->policy->batch_bytes);
 }
 
-/* False if it has gone some other way. */
+/* False if the message did not join: it was refused, put in another line, or answered by
+ * middleware. */
 static bool join(forming *self, tg_held *held)
 {
     const uint32_t most = most_with(self, held);

@@ -65,7 +65,8 @@ size_t tg_buffer_copy_bytes(const tg_held *held)
     return BUFFERS_PER_COPY * held->delivery.message.encoded.len;
 }
 
-/* The reserve has room for the second case, unless messages of unforeseen size have taken it. */
+/* A lone copy of a message of up to an eighth of the share is always allowed: the reserve has room
+ * for it, unless messages of unforeseen size have taken that. */
 bool tg_buffer_fits_copy(const tg_held *held)
 {
     const tg_context *context = held->context;
@@ -89,8 +90,9 @@ static uint64_t expected_size(tg_source *source)
     return largest ? largest : source->context->policy->max_message_size;
 }
 
-/* Every link may have one credit, though only one message is sure to fit. Once one has not, they
- * all take turns, or the slowest link's message would be handed back again and again. */
+/* Near the limit every link may still have one credit, though only one message is sure to fit.
+ * After a message has not fitted, the links take turns, or the slowest link's message would be
+ * handed back again and again. */
 static bool may_fetch_one(tg_link *link)
 {
     struct tg_buffer *buffer = link->context->buffer;

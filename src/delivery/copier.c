@@ -162,8 +162,9 @@ static void wake_at(struct tg_copier *copier, uint64_t due_ns)
         tg_timer_at(copier->context->sched, &copier->timer, due_ns);
 }
 
-/* While the circuit is closed, one that is in line is left to its handler. So a message that
- * crashes the process still reaches the broker's limit. */
+/* Whether a worn message may be charged again before it is handled. While the circuit is closed,
+ * one that is next in line is not copied, so a message that crashes the process still reaches the
+ * broker's limit. */
 static bool is_at_risk(const tg_held *held)
 {
     const tg_context *context = held->context;
@@ -191,8 +192,9 @@ static void relieve_worn(tg_context *context)
     }
 }
 
-/* As fast as a search passes over messages, and faster while some of them turn out healthy. Each
- * rests first, as a short queue would bring it straight back. */
+/* Paces copies that the broker cannot delay: as fast as a search passes over messages, and faster
+ * while calls succeed. Each first waits one retry delay here, since a short queue would bring it
+ * straight back. */
 static bool may_go_round_again(const tg_held *held)
 {
     const tg_context *context = held->context;
@@ -275,7 +277,8 @@ static void dead_letter_sent(void *context, const tg_error *error)
         settle_dead_letter(held);
 }
 
-/* It has to go, so where its copy does not fit it goes alone. */
+/* A dead letter must leave even if its copy does not fit the buffer, so it then waits until no
+ * other copy is under way. */
 static void forward_dead_letter(tg_held *held)
 {
     const tg_context *context = held->context;

@@ -14,10 +14,11 @@ void tg_copier_fini(tg_context *context);
  * A message whose copy is refused joins the queue. */
 TG_MUST_USE bool tg_copier_schedule(tg_held *held);
 
-/* Likewise for one that has not been called, and for a time that goes by its age. */
+/* Likewise for a message that goes back uncalled. The delay grows with its age. */
 TG_MUST_USE bool tg_copier_defer(tg_held *held);
 
-/* With the delivery's causes as the reason. It is kept for as long as that cannot be done safely.
+/* Dead-letters the message, with the delivery's causes as the reason. It is kept for as long as
+ * that cannot be done safely.
  */
 void tg_copier_dead_letter(tg_held *held);
 
@@ -25,7 +26,7 @@ void tg_copier_dead_letter(tg_held *held);
  * copied. */
 void tg_copier_relieve(tg_context *context);
 
-/* What a copy made now says of the message and of the time. */
+/* Fills in the history, and returns the times, that a copy made now must carry. */
 tg_copy_timing tg_copier_prepare(tg_held *held, tg_history *history);
 
 #endif

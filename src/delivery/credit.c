@@ -128,7 +128,8 @@ static bool is_hungry(tg_link *link)
     return hungry;
 }
 
-/* An equal part among the hungry, as soon as the others have let go of it. */
+/* Each hungry link gets an equal part of the prefetch, as soon as the other links have given it up.
+ */
 static void share_prefetch(tg_link *link, bool hungry)
 {
     struct tg_credit *all = link->context->credit;
@@ -166,7 +167,7 @@ static uint32_t wanted(const tg_link *link)
     return TG_MAX(room, less(slots > 0, held));
 }
 
-/* Credit that is out stays out, since capacity that shrinks comes back within a call. More goes out
+/* Credit is not taken back when slots fill, as they free up again within one call. More goes out
  * a third of the prefetch at a time: fewer sends for us, and larger batches from the broker. */
 static bool is_worth_a_flow(const tg_link *link, uint32_t credit)
 {
@@ -218,7 +219,8 @@ void tg_credit_revoke(tg_link *link)
     tg_link_touch(link);
 }
 
-/* It is never cancelled. One that is not answered is repeated with no credit left to use. */
+/* A drain is never cancelled. If the broker does not answer it, it is sent again with zero credit.
+ */
 static void follow_drain(tg_link *link)
 {
     if (!tg_link_is_past(link, link->drain_until_ns))

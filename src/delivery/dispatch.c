@@ -111,7 +111,8 @@ TG_HOT void tg_dispatch_offer(tg_held *held)
     tg_queue_enter(held);
 }
 
-/* The turn passes only now, as the breaker may refuse the one that was picked. */
+/* Fresh messages and retries take turns. The turn passes only after a start, as the breaker may
+ * refuse the message that was picked. */
 static bool start_in_turn(tg_held *held, bool is_batched)
 {
     tg_context *context = held->context;

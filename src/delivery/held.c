@@ -259,7 +259,7 @@ static void tell_observers(const tg_held *held, tg_fate fate)
     }
 }
 
-/* All that the end of a message can call for, beyond that of one which was completed as it came. */
+/* The slow part of ending a message, which one that is completed as it arrives can skip. */
 static TG_APART void wind_up(tg_held *held, tg_fate fate)
 {
     if (TG_UNLIKELY(held->trouble.is_set))
@@ -294,7 +294,8 @@ static TG_HOT void end(tg_held *held, tg_fate fate)
     drop_message(held);
     all->bytes -= sizeof *held;
 
-    /* A full window and as many awaiting confirmation; what an outage piled up is given back. */
+    /* Spares are kept for a full window and as many awaiting confirmation. The rest, piled up in an
+     * outage, are freed. */
     if (TG_UNLIKELY(all->spare_count >
                     2 * (context->gate.slots * context->gate.batch + context->gate.prefetch) +
                         64)) {

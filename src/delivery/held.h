@@ -25,8 +25,8 @@ enum {
     TG_FOR_VERDICT = 1 << 5, /* it has had its call, but is in doubt, or a write has failed */
 };
 
-/* How messages are counted, for credit and for slots. One that has stepped out of line, because it
- * failed or was set aside, takes up memory but no credit. */
+/* How messages are counted, for credit and for slots. A message that has stepped out of line,
+ * because it failed or was set aside, takes up memory but no credit. */
 typedef enum tg_tally_class {
     TG_UNCOUNTED,
     TG_QUEUED,
@@ -42,18 +42,18 @@ typedef enum tg_end {
     TG_END_FAR,
 } tg_end;
 
-/* Most messages never fail, so this is cleared only after one for which `is_set`. */
+/* What only a failing message needs. Most never fail, so it is cleared only if `is_set`. */
 typedef struct tg_trouble {
     bool is_set;
     bool is_copy;        /* it arrived with its history */
     bool was_undelayed;  /* a copy that the broker sent straight back */
     bool is_out_of_line; /* it stays here when the circuit opens */
-    bool is_budgeted;    /* the try under way */
+    bool is_budgeted;    /* the try under way is paid from the retry budget */
     bool is_uncopyable;  /* the broker has refused its copy */
     bool has_successor;  /* a stage sends its retry, and then completes it */
     bool is_forwarded;   /* its copy has reached the dead-letter address */
     bool has_kind_down;  /* which is why it waits among those set aside */
-    tg_end aside_end;    /* from which it was taken for the try under way */
+    tg_end aside_end;    /* the end of TG_LINE_ASIDE from which this try took it */
     tg_history history;
     tg_ruling ruling;        /* the latest, or an operator's */
     tg_failure failure;      /* the latest; `before` is filled in as its try begins */
@@ -114,8 +114,8 @@ uint32_t tg_holdings_running(const tg_context *context);
 size_t tg_holdings_bytes(const tg_context *context);
 size_t tg_holdings_copy_bytes(const tg_context *context);
 
-/* It is ready, and borrows the transfer's payload: call tg_holdings_end_transfer() before that
- * goes. */
+/* The new message is ready, and borrows the transfer's payload: call tg_holdings_end_transfer()
+ * before the payload is freed. */
 tg_held *tg_held_new(struct tg_link *link, const tg_amqp_transfer *transfer);
 void tg_holdings_end_transfer(tg_context *context);
 

@@ -338,8 +338,8 @@ static bool expects_no_more(tg_link *link)
                                      STRAGGLER_WAIT_NS);
 }
 
-/* Those in line go back, and from a link that is retiring also those out of line. A worn one is
- * about to be replaced by a copy instead. */
+/* Hands back the messages that are in line, and those out of line too if the link is retiring. At a
+ * stop, a worn message stays, as a copy is about to replace it. */
 static void hand_back(tg_link *link)
 {
     TG_LIST_EACH (node, &link->held) {
@@ -366,8 +366,9 @@ static void watch_settlements(tg_link *link)
     tg_link_drop(link, &error);
 }
 
-/* Links have been seen to die without a detach, and an idle one looks no different. One that holds
- * messages stays beside its replacement, since only it can hand them back for free. */
+/* Links have been seen to die without a detach, and an idle link looks no different, so a silent
+ * link is replaced. If it holds messages it stays beside its replacement, since only it can hand
+ * them back for free. */
 static void watch_silence(tg_link *link)
 {
     const uint64_t limit_ns = link->context->policy->link_silence_ns;
@@ -424,7 +425,7 @@ static void review_open(tg_link *link)
         tg_link_retire(link);
     if (!link->is_retiring && !link->broker.may_be_dead)
         tg_source_set_role(link, is_session ? tg_session_role(link) : TG_ROLE_BUSY);
-    if (link->role == TG_ROLE_SPARE && !head) /* it may have been waiting to run dry */
+    if (link->role == TG_ROLE_SPARE && !head) /* it may now give way */
         tg_source_touch(link->source);
     if (link->role == TG_ROLE_LEAVING && is_session)
         tg_link_retire(link);

@@ -17,7 +17,7 @@ struct tg_probe {
     tg_context *context;
     tg_search_plan plan;
     uint64_t finds;    /* that this core has acted on */
-    uint64_t since_ns; /* of this probe, and a little later by lot, so that no core always wins */
+    uint64_t since_ns; /* when probing began, plus jitter so that no core always wins */
     uint64_t arrival_ns;
     tg_held *far;    /* the probe that ends this core's search; once picked, only compared */
     uint32_t passed; /* fresh messages before that one */
@@ -43,7 +43,8 @@ void tg_probe_fini(tg_context *context)
     free(context->probe);
 }
 
-/* How long the broker gets to send a better message: a session, its state, and then its message. */
+/* How long a probe waits for a better message. That may take several round trips: to lock a
+ * session, read its state, and receive from it. */
 static uint64_t patience_ns(const tg_context *context)
 {
     const uint64_t part_of_break_ns = context->team->breaker_config->break_ns / 4 + 1;
@@ -51,7 +52,8 @@ static uint64_t patience_ns(const tg_context *context)
     return TG_MAX(TG_MIN(part_of_break_ns, PATIENCE_NS), TG_MIN(round_trips_ns, PATIENCE_MAX_NS));
 }
 
-/* All cores go by one figure, or one whose last round trip met a stall would never get a turn. */
+/* All cores use the shortest round trip. Otherwise a core that last measured a stall would wait
+ * longest, and never get to probe. */
 static void share_round_trip(const tg_context *context)
 {
     _Atomic uint64_t *least_ns = &context->team->search.round_trip_ns;
@@ -73,7 +75,8 @@ typedef struct place {
     size_t arrival;
 } place;
 
-/* As they were sent, since poison comes in runs and a broker may reorder what is handed back. */
+/* In the order of sending, since poison comes in runs and a broker may reorder what is handed back.
+ */
 static int compare_places(const void *one, const void *other)
 {
     const place *first = one, *second = other;
@@ -106,7 +109,8 @@ static void pass_over(const tg_context *context, size_t most)
     free(places);
 }
 
-/* What the other cores have in line came before the message that a search has found. */
+/* Reads the team's plan. If another core's search has found a healthy message, all that waits here
+ * came before that one, and is passed over. */
 static void consult(tg_context *context)
 {
     struct tg_probe *probe = context->probe;
@@ -201,7 +205,8 @@ tg_held *tg_probe_pick(tg_context *context)
 {
     struct tg_probe *probe = context->probe;
     consult(context);
-    /* Those that were passed over are as likely to be healthy as those that were not. */
+    /* A passed-over message goes first, within the retry budget: it is untried, and its neighbour
+     * may just have succeeded. */
     tg_held *held = tg_queue_first(context, TG_LINE_ASIDE) ? tg_retries_next(context, true) : NULL;
     const uint64_t aside_success_ns = context->team->search.aside_success_ns;
     if (held || (aside_success_ns != 0 && !is_past(probe, aside_success_ns + patience_ns(context))))
@@ -213,7 +218,8 @@ tg_held *tg_probe_pick(tg_context *context)
     if (held)
         return searches && is_failing(held) ? probe->far : held;
 
-    /* A fresh one may be on its way, here or to the core that had the last success. */
+    /* Only known failures are left. Wait a moment: a fresh message may be on its way, here or to
+     * the core that had the last success. */
     held = tg_queue_first(context, TG_LINE_READY);
     if (!held && tg_holdings_counts(context)[TG_OUT_OF_LINE] == 0)
         return NULL;

@@ -87,7 +87,8 @@ uint64_t tg_rate_limit_wait_ns(const tg_context *context)
     return context->rate_limit->calls_left > 0 ? 0 : due_ns - TG_MIN(now_ns, due_ns);
 }
 
-/* It falls only now and then, or sessions would be asked for and given up with every call. */
+/* `busiest` falls only now and then, or sessions would be asked for and given up with every call.
+ */
 static void note_busiest(tg_context *context)
 {
     struct tg_rate_limit *limit = context->rate_limit;

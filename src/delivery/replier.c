@@ -62,7 +62,7 @@ bool tg_replier_is_needed(const tg_held *held)
            address_for(held).data;
 }
 
-/* NULL while every one of too many senders has a reply under way. */
+/* NULL if TARGETS_MAX other addresses all have a reply under way. */
 static tg_amqp_sender *sender_for(const tg_context *context, tg_bytes address)
 {
     struct tg_replier *replier = context->replier;
@@ -101,7 +101,8 @@ static void send_again(tg_timer *timer)
     tg_replier_send(TG_CONTAINER_OF(timer, tg_held, timer));
 }
 
-/* An address that its sender named may have gone for good, and a reply may be too large. */
+/* A reply that may never go is given up after --partial-outage-limit: the reply-to address may be
+ * gone for good, or the reply too large. */
 static bool has_waited_enough(const tg_held *held, tg_error_code code)
 {
     const tg_policy *policy = held->context->policy;

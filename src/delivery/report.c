@@ -69,7 +69,8 @@ void tg_held_recall(tg_held *held, const tg_history *history)
     held->delivery.attempts_spent = history->spent;
     if (tg_register_recall(context->team->kept, &trouble->history))
         return;
-    /* The later of the two times, as a clock may be wrong and a broker may deliver early. */
+    /* It failed no longer ago than both the copy's delay and our clock say, since a broker may
+     * deliver early and a clock may be wrong. */
     const int64_t ago_ms = tg_sched_unix_ms(context->policy_time) - history->last_failed_ms - 1;
     const uint64_t ago_ns =
         TG_MIN(history->waited_ns / TG_MILLISECOND, (uint64_t)TG_MAX(ago_ms, 0)) * TG_MILLISECOND;

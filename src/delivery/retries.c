@@ -9,7 +9,8 @@
 #include <stdlib.h>
 
 enum {
-    /* Copies wait here for the budget while so few do, as those in memory would take it all. */
+    /* A copy that finds no budget waits here, not on the broker, while fewer retries than this do.
+     * Otherwise the retries held in memory would take every token. */
     DUE_FEW = 32
 };
 
@@ -185,7 +186,7 @@ void tg_retries_note_end(tg_held *held)
     retries->running--;
     if (tg_verdict_completes(delivery->verdict)) {
         tg_retry_budget_note_good_retry(&retries->budget);
-        if (end != TG_END_NONE && held->ticket.probe) /* its neighbours can close the circuit */
+        if (end != TG_END_NONE && held->ticket.probe) /* its neighbours may be healthy too */
             retries->has_turn = retries->aside_has_turn = true;
     } else if (!tg_call_has_yielded(delivery)) {
         const uint64_t now_ns = context->policy_time->now_ns;

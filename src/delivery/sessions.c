@@ -11,7 +11,7 @@
 #define SOUGHT_IDLE_NS TG_SECOND
 enum {
     ACCEPTS_MAX = 64, /* under way at once */
-    /* Of the 5,000 links that a connection may have. Past the first, sessions are taken one at a
+    /* Of the 5,000 links that a connection may have. Past BLOCKED_MANY, sessions are taken one at a
      * time, so that a healthy one can still show the others to be poison. */
     BLOCKED_MANY = 4000,
     BLOCKED_MAX = 4500,
@@ -33,7 +33,8 @@ tg_role tg_session_role(tg_link *link)
     const tg_held *head = tg_link_head(link);
     if (!tg_link_is_empty(link))
         link->busy_ns = now_ns;
-    /* Also during its retry, or retries that follow each other would keep fresh sessions out. */
+    /* A session counts as blocked while its retry runs too, or a row of retries would keep fresh
+     * sessions out. */
     if (link->hints.is_stalled || (head && head->counted_as >= TG_OUT_OF_LINE))
         return TG_ROLE_BLOCKED;
     if (!link->source->takes_any_session)

@@ -19,7 +19,7 @@ struct tg_slots {
     tg_timer period_end;
 
     tg_load load;
-    bool is_pressed; /* every slot has been in use since that began */
+    bool is_pressed; /* at some time since `load` was reset, every slot was in use */
     uint64_t load_due_ns;
 };
 
@@ -85,7 +85,8 @@ static bool has_work_waiting(const tg_context *context)
             tg_queue_first(context, TG_LINE_ASIDE));
 }
 
-/* What it wants rises at once, and falls at the end of a period. True if that is to be reported. */
+/* The number of slots that the core asks for rises at once, and falls only at the end of a period.
+ * True if that is to be reported. */
 static bool review_demand(tg_context *context, uint32_t in_use)
 {
     struct tg_slots *self = context->slots;
@@ -93,7 +94,7 @@ static bool review_demand(tg_context *context, uint32_t in_use)
     const uint32_t demand = in_use > 0 ? in_use : has_work_waiting(context);
     const uint64_t received = tg_counter_read(&context->stats->received);
     const uint32_t wanted_before = self->wants;
-    /* An inline call is over by now. */
+    /* An inline call has ended by now, so any arrival counts as one busy slot. */
     self->busiest = TG_MAX(TG_MAX(self->busiest, demand), received != self->received);
     self->received = received;
     const uint32_t wants = tg_slots_wanted(self->busiest, slots);

@@ -14,8 +14,8 @@ tg_load *tg_slots_load(const tg_context *context);
 /* The team may have changed. */
 void tg_slots_read_news(tg_context *context, uint32_t in_use);
 
-/* Once the slots have been filled, in every turn. */
-/* `usable` is less than the slots while they come back after a pause. */
+/* In every turn, once the slots have been filled. `usable` is less than the slots while they come
+ * back after a pause. */
 void tg_slots_review(tg_context *context, uint32_t in_use, uint32_t usable);
 
 #endif

@@ -33,7 +33,8 @@ void tg_source_touch(tg_source *source)
     if (tg_list_linked(&source->agenda_node))
         return;
     tg_list_append(&source->context->agenda.sources, &source->agenda_node);
-    /* Its review is about to come then, and a further turn could touch it again, without end. */
+    /* While links are being reviewed, the sources come next anyway. Asking for a further turn then
+     * could go on without end. */
     if (!source->context->sources->is_reviewing_links)
         tg_wake(source->context);
 }

@@ -24,7 +24,8 @@ struct tg_tries {
     uint64_t next_age_ns;
 };
 
-/* A refusal needs no action: whatever ends it is announced. */
+/* Asks the rate limit and the breaker. After a refusal the caller need not poll: the processor is
+ * woken when either changes. */
 static inline bool admit(tg_held *held, bool begins_call)
 {
     const tg_context *context = held->context;
@@ -49,9 +50,10 @@ static TG_COLD void record(tg_held *held, tg_outcome outcome, tg_verdict verdict
         tg_probe_note_outcome(held, outcome, verdict);
     tg_breaker_record(context->team->breaker, context->core, &held->ticket, outcome,
                       held->trouble.history.key, context->policy_time->now_ns);
-    if (is_probe) /* the next may be any core's */
+    if (is_probe) /* any core may run the next probe */
         tg_team_announce(context->team);
-    /* Our own mail would come only after this turn has given credit. */
+    /* If that changed the circuit, act now: the breaker's mail would arrive only after this turn
+     * had given credit. */
     const tg_shard *shard = tg_breaker_shard(context->team->breaker, context->core);
     if (tg_signal_phase(shard->signal) >> TG_STATE_BITS != context->gate.epoch &&
         context->policy->breaker_mode == TG_BREAKER_ON)
@@ -90,7 +92,8 @@ static TG_COLD void failed(tg_held *held, tg_outcome outcome, tg_verdict verdict
                          cause ? cause->text : "the handler gave no reason");
     const bool is_aside = tg_held_history(held)->aside;
     tg_failure *failure = &held->trouble.failure;
-    /* It is judged only after its in-place retries, but others may be in doubt now. */
+    /* The message is judged only after its in-place retries, but other messages' doubts need to
+     * know of this failure now. */
     if (verdict == TG_RETRY && context->policy->call_retries > 0 && !held->delivery.was_cut_off)
         (void)tg_evidence_note_failure(context->team->evidence, tg_held_kind(held),
                                        &held->trouble.history, TG_FAILURE_REFUSAL,
@@ -186,7 +189,8 @@ static TG_COLD bool prepare_retry(tg_held *held)
     tg_history_learn(&trouble->history, &failure->before);
     held->delivery.last_try_was_cut_off = trouble->history.cut_offs > 0;
     failure->isolated = tg_is_suspected_of_killing(&trouble->history, &failure->before);
-    /* One that has been cut off once may be the killer, and must not frame the suspect. */
+    /* Only one suspect runs at a time. A message that has been cut off even once stays out too, as
+     * it may be the real killer. */
     if (failure->isolated ? !atomic_exchange(&context->team->runs_suspect, true)
                           : trouble->history.cut_offs == 0 || !context->team->runs_suspect)
         return true;

@@ -99,7 +99,8 @@ static void look_into_doubt(tg_timer *timer)
     follow(held, tg_judge_doubt(context->policy, &trouble->history, failure));
 }
 
-/* A success on any core ends it, so it is polled, at doubling intervals. */
+/* A success on any core ends a doubt, and successes send no mail, so the evidence is polled at
+ * doubling intervals. */
 static void await_end_of_doubt(tg_held *held)
 {
     const tg_context *context = held->context;

@@ -62,7 +62,8 @@ static uint32_t below(uint32_t limit, double step)
     return TG_MIN(times(limit, 1 / step), limit - 1);
 }
 
-/* The calls under way began under the old limit, and the slower of them take longer to go. */
+/* Timing starts only once the calls that began under the old limit should have ended. That takes
+ * longer if latencies vary widely. */
 static void try_limit(tg_tuner *tuner, uint32_t limit, uint64_t now_ns)
 {
     limit = TG_MIN(TG_MAX(limit, 1), tuner->most);
@@ -160,7 +161,8 @@ static void descend(tg_tuner *tuner, tg_reading trial, uint64_t now_ns)
     rest_at(tuner, tuner->is_wary || bend == 1 ? bend : above(bend, HEADROOM), now_ns);
 }
 
-/* More room need not show at all from here, so every rest ends in a step. */
+/* A service that has gained capacity looks no different at the old limit, so every rest ends by
+ * trying a higher one. */
 static void rest(tg_tuner *tuner, tg_reading trial, uint64_t now_ns)
 {
     if (tuner->trials == 0)
@@ -220,7 +222,8 @@ static void take_step_back(tg_tuner *tuner, uint64_t now_ns)
     try_limit(tuner, limit, now_ns);
 }
 
-/* Overloads that cut after cut leaves as common, beside successes, are not of our making. */
+/* If several cuts of the limit leave overloads as common as before, while other calls succeed, our
+ * load is not their cause. */
 static void retreat(tg_tuner *tuner, uint64_t now_ns)
 {
     if (tuner->tuning != TG_RETREATING) {
@@ -244,7 +247,7 @@ static void retreat(tg_tuner *tuner, uint64_t now_ns)
 void tg_tuner_note(tg_tuner *tuner, const tg_load *load, uint64_t now_ns)
 {
     add(&tuner->answers, load);
-    if (load->has_paused) { /* which is never to be put up with */
+    if (load->has_paused) { /* a pause of receiving never counts as usual */
         tuner->usual_overloads = 0;
         tuner->trials = tuner->tuning == TG_RETREATING ? 0 : tuner->trials;
     }
@@ -253,7 +256,7 @@ void tg_tuner_note(tg_tuner *tuner, const tg_load *load, uint64_t now_ns)
     const bool has_overloads = is_overloaded(tuner);
     if (!has_overloads && !end_trial(tuner, now_ns))
         return;
-    /* A limit that holds nothing back has not been tried. */
+    /* If the slots were mostly not all in use, the trial says nothing about this limit. */
     const tg_load *judged = has_overloads ? load : &tuner->answers;
     if (2 * (double)judged->pressed < count_of(judged)) {
         if (tuner->tuning == TG_DESCENDING)

@@ -6,7 +6,8 @@
 enum {
     AUTO_PREFETCH_MAX = 2000,
     GATHER_LEAST_MESSAGES = 8,
-    /* Any less may be on its way already, with the broker left waiting. */
+    /* With less credit, the broker may have used it all already, and would sit idle while we sleep.
+     */
     GATHER_LEAST_CREDIT = 256,
 };
 

@@ -307,7 +307,8 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
     struct kind_failures *failures = &kind->failures;
     const successes own = successes_of(evidence, kind);
     const successes all = merge(evidence, evidence->tallies, 0);
-    /* An outage that an earlier process saw stands until this one has seen enough for itself. */
+    /* An outage noted in a copy by an earlier process stands until this process has seen enough
+     * calls to judge. */
     const bool was_unwell = history->in_outage && history->counted_as == 0 &&
                             !tg_wellness_is_known(&failures->wellness, fresh_of(own));
     const uint64_t since_ns = succeeding_since_ns(evidence, now_ns);

@@ -15,7 +15,7 @@ typedef struct tg_history {
     uint64_t key;      /* under 2^53; tells it from other messages, whose ids may be the same */
     uint32_t spent;    /* attempts */
     uint32_t failures; /* free ones too */
-    uint32_t cut_offs; /* its latest failures that were the service going away, in a row */
+    uint32_t cut_offs; /* calls in a row during which the service went away */
     int64_t first_failed_ms, last_failed_ms; /* Unix time, which may have been set since */
     uint64_t waited_ns;  /* in a copy: at least this long lies between failure and delivery */
     uint64_t partial_ns; /* for how long it has been kept while others succeeded */

@@ -112,7 +112,7 @@ static tg_ruling judge_retry(const tg_policy *policy, tg_history *history,
     history->in_outage = !failure->after.kind_is_well;
     if (history->kept != TG_KEPT_NOT)
         return TG_RULING_RETRY;
-    if (!is_strict && failure->type != TG_FAILURE_RETRY) /* so the excused ones were its doing */
+    if (!is_strict && failure->type != TG_FAILURE_RETRY) /* the excused cut-offs were its doing */
         history->spent = TG_MAX(history->spent, CUT_OFFS_EXCUSED);
     if (history->spent + 1 < failure->max_attempts) {
         history->spent += history->spent < INT32_MAX - 1;
@@ -173,8 +173,8 @@ tg_ruling tg_judge_failure(const tg_policy *policy, tg_history *history, const t
     if (history->failures == 0 || history->first_failed_ms == 0 ||
         history->first_failed_ms > failure->now_ms)
         history->first_failed_ms = failure->now_ms;
-    /* A success during this try speaks against later ones only: this may have begun in an outage.
-     */
+    /* A success during this try is a witness for later failures only: this try may have begun
+     * before an outage ended. */
     history->witnessed |= history->failures > 0 && failure->after.kind_succeeded_since;
     history->failures += history->failures < INT32_MAX;
     return ruling == TG_RULING_RETRY ? apply_limits(policy, history, failure) : ruling;
@@ -208,8 +208,8 @@ uint64_t tg_retry_backoff_ns(const tg_policy *policy, const tg_history *history,
                          TG_MAX(history->failures, 1));
 }
 
-/* One that may be killing the service, but cannot be proved to, comes ever more rarely. Otherwise
- * no long call beside it would ever end, and so become the witness. */
+/* A message that may be killing the service, but is not proved to, is called ever more rarely.
+ * Otherwise it would cut off every long call, and none could succeed as its witness. */
 uint64_t tg_retry_delay_ns(const tg_policy *policy, const tg_history *history,
                            const tg_failure *failure, uint64_t backoff_ns, tg_random *random)
 {

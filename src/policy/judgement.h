@@ -54,7 +54,8 @@ uint64_t tg_patience_ns(const tg_policy *policy, const tg_history *history, int6
 /* The wait after the history's last failure. */
 uint64_t tg_retry_backoff_ns(const tg_policy *policy, const tg_history *history, tg_random *random);
 
-/* What the wait that a backoff, a rule or a handler asks for comes to, after that failure. */
+/* The wait before the next try: `backoff_ns`, but longer for a suspected killer, and never past
+ * --give-up-after. */
 uint64_t tg_retry_delay_ns(const tg_policy *policy, const tg_history *history,
                            const tg_failure *failure, uint64_t backoff_ns, tg_random *random);
 

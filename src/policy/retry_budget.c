@@ -21,7 +21,7 @@ uint64_t tg_retry_budget_next_ns(tg_retry_budget *budget, const tg_retry_load *l
      * half of the slots, and one more for each that succeeds. */
     if (load->retries_running >= TG_MAX(load->slots / 2, 1) + budget->good_retries)
         return TG_NEVER;
-    /* Each that runs may yet cost its token. */
+    /* Each running retry may yet fail and cost a token. */
     const double needed = 1 + fmax((double)load->retries_running - budget->good_retries, 0);
     const double short_ns = ceil(fmax(needed - budget->tokens, 0) * (double)load->token_ns);
     const uint64_t next_ns = load->now_ns + (uint64_t)short_ns;
@@ -44,7 +44,7 @@ void tg_retry_budget_note_failed_retry(tg_retry_budget *budget, uint32_t slots, 
 {
     budget->tokens = fmax(budget->tokens - 1, -1);
     budget->good_retries = 0;
-    if (slots == 1) /* which can only be shared by time */
+    if (slots == 1) /* a single slot can only be shared by taking turns */
         budget->fresh_first_ns = now_ns + took_ns;
 }
 

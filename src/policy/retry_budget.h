@@ -37,8 +37,8 @@ void tg_retry_budget_note_failed_retry(tg_retry_budget *budget, uint32_t slots, 
 /* Retries may take all the slots, until the next that fails. */
 void tg_retry_budget_forgive(tg_retry_budget *budget, uint32_t slots);
 
-/* Two calls need no budget, as a message has at most one of each: the second after a failure that
- * was rare, and the last before a limit ends it. */
+/* Two retries need no budget, since a message has at most one of each: its first, if few others
+ * failed with it, and the last before a time limit ends it. */
 bool tg_retry_needs_budget(const tg_policy *policy, const tg_history *history, uint64_t now_ns,
                            int64_t now_ms);
 

@@ -1,6 +1,11 @@
 /* While probes fail as poison would, some of them look further down the queue for a healthy
  * message: four times as far each time. One core searches at a time, and the others let it have the
- * probe. Any thread. */
+ * probe.
+ *
+ * Say 100 poison messages lie ahead of healthy ones. The first probe takes the head and fails. The
+ * next fetches 5 messages and tries the last, then 17, 65 and 257. That probe succeeds, so the 256
+ * before it step aside, and fresh messages behind them close the circuit. delivery/probe.c does the
+ * fetching and choosing. Any thread. */
 #ifndef TG_POLICY_SEARCH_H
 #define TG_POLICY_SEARCH_H
 

@@ -9,7 +9,7 @@
 typedef struct account {
     uint32_t slots, kept;
     uint32_t total;   /* as of its last report */
-    bool is_summoned; /* to report again; only once, or a stalled core would keep the others busy */
+    bool is_summoned; /* asked to report again; just once, as a stalled core never answers */
 } account;
 
 struct tg_slot_ledger {
@@ -69,7 +69,7 @@ tg_slot_ledger *tg_slot_ledger_new(unsigned cores, const _Atomic uint32_t *most,
     pthread_mutex_init(&ledger->lock, NULL);
     tg_tuner_init(&ledger->tuner, tuned_from, *most);
     ledger->total = ledger->tuner.limit;
-    for (unsigned core = 0; core < cores; core++) /* none loses its part by being slow to start */
+    for (unsigned core = 0; core < cores; core++) /* so a slow starter keeps its share */
         ledger->wants[core] = TG_WANTS_ALL;
     return ledger;
 }
@@ -99,7 +99,7 @@ static uint32_t tune(tg_slot_ledger *ledger, const tg_slot_report *report)
     return tuner->limit;
 }
 
-/* A turn begins only when its core has the slot, so that long calls cannot make one miss it. */
+/* A turn begins only once its core holds the slot, or another core's long call could use it up. */
 static void take_turns(tg_slot_ledger *ledger, uint64_t now_ns)
 {
     bool is_awaited = false;

@@ -11,7 +11,7 @@ enum {
     TG_WELLNESS_BUCKETS = 16, /* in a window */
 };
 
-/* The caller counts these, as they come on every core. */
+/* The caller counts successes, since they happen on every core and take no lock. */
 typedef struct tg_fresh_successes {
     uint64_t count, latest_ns;
 } tg_fresh_successes;
