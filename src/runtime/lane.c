@@ -1,8 +1,5 @@
 #include "runtime/lane.h"
 
-#include "inbox/stage.h"
-#include "nimbus/nimbus.h"
-
 static tg_stats *stats_of(const tg_lane *lane)
 {
     return &lane->route->team->seats[lane->seat].stats;
@@ -48,7 +45,7 @@ static void note_receiving(tg_lane *lane, bool is_receiving)
 static void processor_reviewed(void *context)
 {
     tg_lane *lane = context;
-    note_receiving(lane, tg_processor_is_receiving(lane->processor));
+    note_receiving(lane, tg_processor_is_receiving(lane->assembly.processor));
     if (lane->health)
         tg_health_review(lane->health);
 }
@@ -59,24 +56,10 @@ void tg_lane_pulse(tg_lane *lane)
     tg_counter_set(&stats->token_expiry_ms, (uint64_t)tg_uplink_token_expiry_ms(lane->uplink));
     tg_counter_set(&stats->broker_throttles,
                    tg_amqp_client_throttles(tg_uplink_client(lane->uplink)));
-    tg_processor_pulse(lane->processor);
+    tg_processor_pulse(lane->assembly.processor);
     tg_counter_set(&stats->pulse_ns, tg_loop_sched(lane->host->loop)->now_ns);
     if (tg_counter_read(&stats->connected) && tg_counter_read(&stats->attached))
         tg_route_note_acceptance(lane->route);
-}
-
-static void open_stages(tg_lane *lane)
-{
-    const tg_receiver *route = lane->route;
-    const tg_policy *policy = route->team->policy;
-    tg_loop *loop = lane->host->loop;
-    if (route->desk) {
-        lane->inbox =
-            tg_inbox_open(route->desk, lane->seat, tg_loop_sched(loop), tg_loop_mailbox(loop));
-        lane->inbox_stage = tg_inbox_stage_new(policy, lane->inbox);
-    }
-    if (policy->nimbus_endpoint)
-        lane->nimbus_stage = tg_nimbus_new(policy, tg_uplink_client(lane->uplink), lane->inbox);
 }
 
 static tg_handler open_handler(tg_lane *lane)
@@ -106,9 +89,8 @@ void tg_lane_open(tg_lane *lane, tg_lane_host *host, tg_uplink *uplink)
                      "Started with %s%u handler slots on %u core%s, using %s",
                      team->policy->tunes_concurrency ? "up to " : "", team->concurrency,
                      team->cores, team->cores == 1 ? "" : "s", uses_uring ? "io_uring" : "epoll");
-    open_stages(lane);
     lane->handler = open_handler(lane);
-    lane->processor = tg_processor_new(&(tg_processor_config){
+    const tg_processor_config config = {
         .team = team,
         .core = lane->seat,
         .client = tg_uplink_client(uplink),
@@ -116,12 +98,12 @@ void tg_lane_open(tg_lane *lane, tg_lane_host *host, tg_uplink *uplink)
         .policy_time = host->policy_time,
         .mailbox = tg_loop_mailbox(host->loop),
         .fallback = lane->handler,
-        .stage = lane->nimbus_stage ? lane->nimbus_stage : lane->inbox_stage,
         .refused = source_refused,
         .stopped = processor_stopped,
         .reviewed = processor_reviewed,
         .context = lane,
-    });
+    };
+    tg_assembly_open(&lane->assembly, config, route->desk);
     tg_counter_set(&stats_of(lane)->uses_uring, uses_uring);
     tg_lane_pulse(lane);
     if (route->health_target && lane->seat == 0)
@@ -135,10 +117,7 @@ void tg_lane_close(tg_lane *lane)
     tg_health_free(lane->health);
     tg_counter_set(&stats_of(lane)->pulse_ns, 0);
     tg_counter_set(&stats_of(lane)->connected, 0);
-    tg_processor_free(lane->processor);
-    tg_nimbus_free(lane->nimbus_stage);
-    tg_inbox_stage_free(lane->inbox_stage);
-    tg_inbox_close(lane->inbox);
+    tg_assembly_close(&lane->assembly);
 }
 
 void tg_lane_close_handler(tg_lane *lane)

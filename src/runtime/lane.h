@@ -3,8 +3,8 @@
 #ifndef TG_RUNTIME_LANE_H
 #define TG_RUNTIME_LANE_H
 
-#include "delivery/processor.h"
 #include "handlers/health.h"
+#include "runtime/assembly.h"
 #include "runtime/route.h"
 
 typedef struct tg_worker tg_worker;
@@ -32,13 +32,11 @@ struct tg_lane {
 
     tg_lane_host *host;
     tg_uplink *uplink;
-    tg_processor *processor;
+    tg_assembly assembly;
     tg_handler handler;
     bool is_receiving;
-    tg_inbox *inbox; /* these four may be NULL */
-    tg_stage *inbox_stage, *nimbus_stage;
-    tg_health *health;
-    tg_log log; /* its own, so that one route's flood uses up no other's rate limits */
+    tg_health *health; /* or NULL */
+    tg_log log;        /* its own, so that one route's flood uses up no other's rate limits */
 };
 
 /* The arguments must last until it is closed. */

@@ -1,7 +1,7 @@
 #include "uplink/dialer.h"
 
 #include "base/secret.h"
-#include "servicebus/cbs.h"
+#include "uplink/broker_client.h"
 #include "uplink/itinerary.h"
 #include "uplink/reread.h"
 
@@ -23,13 +23,12 @@ struct tg_uplink {
     tg_dialer *dialer;
     tg_loop *loop;
     tg_log *log;
-    tg_amqp_client *client;
+    tg_broker_client client;
     tg_itinerary itinerary;
     tg_destination *latest; /* from the last reading of the files; NULL while the dialer's stands */
     tg_reread *reread;      /* or NULL */
     bool dials_when_read;
     tg_stream *stream;
-    tg_sb_cbs *cbs;
     tg_token_order token_order;
     tg_timer token_poll;
     char container_id[32];
@@ -103,13 +102,13 @@ const char *tg_dialer_entity(const tg_dialer *dialer)
 static void on_connected(void *context)
 {
     const tg_uplink *uplink = context;
-    tg_amqp_client_transport_connected(uplink->client);
+    tg_amqp_client_transport_connected(uplink->client.amqp);
 }
 
 static void on_data(void *context, tg_bytes bytes)
 {
     const tg_uplink *uplink = context;
-    tg_amqp_client_transport_data(uplink->client, bytes);
+    tg_amqp_client_transport_data(uplink->client.amqp, bytes);
 }
 
 static void on_closed(void *context, const tg_error *error)
@@ -117,7 +116,7 @@ static void on_closed(void *context, const tg_error *error)
     static const tg_error hung_up = {TG_ERROR_NETWORK, "the broker closed the connection"};
     tg_uplink *uplink = context;
     uplink->stream = NULL;
-    tg_amqp_client_transport_lost(uplink->client, error ? error : &hung_up);
+    tg_amqp_client_transport_lost(uplink->client.amqp, error ? error : &hung_up);
 }
 
 static void open_stream(tg_uplink *uplink)
@@ -137,8 +136,8 @@ static void on_reread(void *context, tg_destination *destination, const tg_error
     if (destination) {
         tg_destination_free(uplink->latest);
         uplink->itinerary.destination = uplink->latest = destination;
-        if (uplink->cbs)
-            tg_sb_cbs_set_key(uplink->cbs, destination->sas.key_name, destination->sas.key,
+        if (uplink->client.cbs)
+            tg_sb_cbs_set_key(uplink->client.cbs, destination->sas.key_name, destination->sas.key,
                               destination->sas.signature);
     } else {
         tg_log_write(uplink->log, TG_LOG_WARNING, "reread_failed",
@@ -194,15 +193,15 @@ static void poll_token(tg_timer *timer)
     }
     if (!order->token.text) {
         const tg_error error = order->error;
-        tg_sb_cbs_fetched(uplink->cbs, NULL, &error);
+        tg_sb_cbs_fetched(uplink->client.cbs, NULL, &error);
         return;
     }
     if (order->error.code != 0)
         tg_log_write(uplink->log, TG_LOG_WARNING, "token_fetch_failed",
                      "keeping the present token: %s", order->error.text);
     char *text = order->token.text;
-    tg_sb_cbs_fetched(uplink->cbs, &(tg_sb_token){text, order->token.expiry_ms, order->serial},
-                      NULL);
+    tg_sb_cbs_fetched(uplink->client.cbs,
+                      &(tg_sb_token){text, order->token.expiry_ms, order->serial}, NULL);
     tg_secret_free(text);
 }
 
@@ -211,22 +210,6 @@ static void fetch_token(void *context, uint64_t refused)
     tg_uplink *uplink = context;
     uplink->token_order = (tg_token_order){.refused = refused};
     tg_timer_after(tg_loop_sched(uplink->loop), &uplink->token_poll, 0);
-}
-
-static tg_sb_cbs *new_cbs(tg_uplink *uplink)
-{
-    const tg_dialer *dialer = uplink->dialer;
-    const uint64_t lifetime_ns = dialer->config->sas_lifetime_ns;
-    return tg_sb_cbs_new(&(tg_sb_cbs_config){
-        .authority = dialer->destination.authority,
-        .key_name = dialer->destination.sas.key_name,
-        .key = dialer->destination.sas.key,
-        .lifetime_ns = lifetime_ns ? lifetime_ns : 60 * TG_MINUTE,
-        .signature = dialer->destination.sas.signature,
-        .fetch = dialer->credential ? fetch_token : NULL,
-        .denied = reread_files,
-        .context = uplink,
-    });
 }
 
 tg_uplink *tg_uplink_new(tg_dialer *dialer, tg_loop *loop, tg_log *log,
@@ -243,25 +226,27 @@ tg_uplink *tg_uplink_new(tg_dialer *dialer, tg_loop *loop, tg_log *log,
     (void)snprintf(uplink->container_id, sizeof uplink->container_id, "tripgate-%016" PRIx64,
                    tg_random_seed());
     tg_itinerary_init(&uplink->itinerary, destination, config->virtual_host, log);
-    if (destination->service_bus)
-        uplink->cbs = new_cbs(uplink);
-    uplink->client = tg_amqp_client_new(&(tg_amqp_client_config){
+    const tg_amqp_client_config client = {
         .sched = tg_loop_sched(loop),
         .log = log,
         .transport = &uplink->transport,
         .guide = &uplink->itinerary.guide,
-        .authorizer = uplink->cbs ? tg_sb_cbs_authorizer(uplink->cbs) : NULL,
-        .conn = {.container_id = uplink->container_id,
-                 .max_frame_size = (uint32_t)config->max_frame_size,
-                 .idle_timeout_ns = config->idle_timeout_ns,
-                 .accept_linger_ns = TG_ACCEPT_LINGER_NS},
+        .conn.container_id = uplink->container_id,
         .peer = uplink->itinerary.peer,
-        .timeout_ns = config->timeout_ns,
         .changed = changed,
         .context = context,
-    });
-    if (uplink->cbs)
-        tg_sb_cbs_start(uplink->cbs, uplink->client);
+    };
+    const tg_sb_cbs_config tokens = {
+        .authority = destination->authority,
+        .key_name = destination->sas.key_name,
+        .key = destination->sas.key,
+        .signature = destination->sas.signature,
+        .fetch = dialer->credential ? fetch_token : NULL,
+        .denied = reread_files,
+        .context = uplink,
+    };
+    tg_broker_client_init(&uplink->client, config, client,
+                          destination->service_bus ? &tokens : NULL);
     return uplink;
 }
 
@@ -270,8 +255,7 @@ void tg_uplink_free(tg_uplink *uplink)
     if (!uplink)
         return;
     tg_timer_cancel(tg_loop_sched(uplink->loop), &uplink->token_poll);
-    tg_sb_cbs_free(uplink->cbs);
-    tg_amqp_client_free(uplink->client);
+    tg_broker_client_fini(&uplink->client);
     tg_reread_cancel(uplink->reread);
     tg_itinerary_fini(&uplink->itinerary);
     tg_destination_free(uplink->latest);
@@ -280,10 +264,10 @@ void tg_uplink_free(tg_uplink *uplink)
 
 tg_amqp_client *tg_uplink_client(tg_uplink *uplink)
 {
-    return uplink->client;
+    return uplink->client.amqp;
 }
 
 int64_t tg_uplink_token_expiry_ms(const tg_uplink *uplink)
 {
-    return uplink->cbs ? tg_sb_cbs_expiry_ms(uplink->cbs) : 0;
+    return uplink->client.cbs ? tg_sb_cbs_expiry_ms(uplink->client.cbs) : 0;
 }

@@ -192,7 +192,7 @@ static void open_lane(sim_neighbour *route, unsigned index)
     lane->processor = tg_processor_new(&(tg_processor_config){
         .team = route->team,
         .core = index,
-        .client = core->worker.client,
+        .client = core->worker.client.amqp,
         .log = &lane->log,
         .policy_time = &core->sched,
         .mailbox = &core->worker.mailbox,

@@ -110,7 +110,7 @@ static turn next_turn(sim_world *world)
         for (sim_core *core = process->cores; core < process->cores + world->plan.cores; core++) {
             const uint64_t awake_ns = TG_MAX(core->frozen_until_ns, now_ns);
             const uint64_t due_ns = TG_MAX(tg_sched_deadline_ns(&core->sched), awake_ns);
-            if (!core->worker.processor || due_ns > next.due_ns)
+            if (!core->worker.assembly.processor || due_ns > next.due_ns)
                 continue;
             next.rivals = due_ns == next.due_ns ? next.rivals + 1 : 1;
             if (next.rivals == 1 || tg_random_below(&world->random, next.rivals) == 0)

@@ -259,7 +259,8 @@ test_rig *rig_new(rig_config config)
 
 void rig_run(test_rig *rig, uint64_t span_ns)
 {
-    for (unsigned core = 0; core < rig->config.cores && !rig->cores[core].processor; core++)
+    for (unsigned core = 0; core < rig->config.cores && !rig->cores[core].assembly.processor;
+         core++)
         start_core(rig, core);
     virtual_time_advance(&rig->time, span_ns);
 }
@@ -278,7 +279,7 @@ void rig_pulse(test_rig *rig, unsigned seconds)
     for (; seconds > 0; seconds--) {
         rig_run(rig, TG_SECOND);
         for (unsigned core = 0; core < rig->config.cores; core++)
-            tg_processor_pulse(rig->cores[core].processor);
+            tg_processor_pulse(rig->cores[core].assembly.processor);
     }
 }
 

@@ -1,8 +1,5 @@
 #include "support/worker.h"
 
-#include "inbox/stage.h"
-#include "nimbus/nimbus.h"
-
 #include <stdlib.h>
 
 static void read_mail(tg_task *task)
@@ -42,26 +39,18 @@ static void stopped(void *context)
 static void start_client(test_worker *worker)
 {
     const worker_config *config = &worker->config;
-    const tg_dialer_config *dialer = &config->options->broker;
-    if (config->team->policy->service_bus)
-        worker->cbs = tg_sb_cbs_new(&(tg_sb_cbs_config){.authority = "localhost",
-                                                        .key_name = config->key->name,
-                                                        .key = config->key->secret,
-                                                        .lifetime_ns = dialer->sas_lifetime_ns});
-    worker->client = worker->wire.client = tg_amqp_client_new(&(tg_amqp_client_config){
+    const tg_amqp_client_config client = {
         .sched = config->sched,
         .log = &worker->log,
         .transport = &worker->wire.transport,
-        .authorizer = worker->cbs ? tg_sb_cbs_authorizer(worker->cbs) : NULL,
-        .conn = {.container_id = "test",
-                 .hostname = "localhost",
-                 .idle_timeout_ns = dialer->idle_timeout_ns,
-                 .accept_linger_ns = TG_ACCEPT_LINGER_NS},
+        .conn = {.container_id = "test", .hostname = "localhost"},
         .peer = "the broker",
-        .timeout_ns = dialer->timeout_ns,
-    });
-    if (worker->cbs)
-        tg_sb_cbs_start(worker->cbs, worker->client);
+    };
+    const tg_sb_cbs_config tokens = {
+        .authority = "localhost", .key_name = config->key->name, .key = config->key->secret};
+    tg_broker_client_init(&worker->client, &config->options->broker, client,
+                          config->team->policy->service_bus ? &tokens : NULL);
+    worker->wire.client = worker->client.amqp;
 }
 
 void worker_start(test_worker *worker, const worker_config *config)
@@ -76,36 +65,25 @@ void worker_start(test_worker *worker, const worker_config *config)
                            .core = (int)config->core};
     wire_init(&worker->wire, config->sched, &config->wire);
     start_client(worker);
-    if (config->desk) {
-        worker->inbox = tg_inbox_open(config->desk, config->core, config->sched, &worker->mailbox);
-        worker->inbox_stage = tg_inbox_stage_new(config->team->policy, worker->inbox);
-    }
-    if (config->team->policy->nimbus_endpoint)
-        worker->nimbus_stage = tg_nimbus_new(config->team->policy, worker->client, worker->inbox);
-    worker->processor = tg_processor_new(&(tg_processor_config){
+    const tg_processor_config processor = {
         .team = config->team,
         .core = config->core,
-        .client = worker->client,
+        .client = worker->client.amqp,
         .log = &worker->log,
         .policy_time = config->sched,
         .mailbox = &worker->mailbox,
         .fallback = config->team->pipeline->fallback,
-        .stage = worker->nimbus_stage ? worker->nimbus_stage : worker->inbox_stage,
         .refused = refused,
         .stopped = stopped,
         .context = worker,
-    });
+    };
+    tg_assembly_open(&worker->assembly, processor, config->desk);
 }
 
 void worker_end(test_worker *worker)
 {
-    tg_processor_free(worker->processor);
-    worker->processor = NULL;
-    tg_nimbus_free(worker->nimbus_stage);
-    tg_inbox_stage_free(worker->inbox_stage);
-    tg_inbox_close(worker->inbox);
-    tg_sb_cbs_free(worker->cbs);
-    tg_amqp_client_free(worker->client);
+    tg_assembly_close(&worker->assembly);
+    tg_broker_client_fini(&worker->client);
     tg_task_cancel(&worker->read_mail);
     tg_timer_cancel(worker->config.sched, &worker->mail_is_due);
 }

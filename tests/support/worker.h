@@ -1,12 +1,11 @@
-/* One core of a receiver, put together as the runtime does, but on a wire and on virtual time. */
+/* One core of a receiver: the product's own client and assembly, on a wire and on virtual time. */
 #ifndef TG_TEST_WORKER_H
 #define TG_TEST_WORKER_H
 
-#include "delivery/processor.h"
-#include "inbox/inbox.h"
 #include "options/options.h"
-#include "servicebus/cbs.h"
+#include "runtime/assembly.h"
 #include "support/wire.h"
+#include "uplink/broker_client.h"
 
 typedef struct worker_config {
     tg_team *team;
@@ -29,11 +28,8 @@ typedef struct test_worker {
     tg_log log;
     tg_task read_mail;
     tg_timer mail_is_due;
-    tg_sb_cbs *cbs;
-    tg_amqp_client *client;
-    tg_processor *processor; /* NULL before the start and after the end */
-    tg_inbox *inbox;
-    tg_stage *inbox_stage, *nimbus_stage;
+    tg_broker_client client;
+    tg_assembly assembly;
     bool stopped;
 } test_worker;
 

@@ -306,7 +306,7 @@ Test(inbox, checks_of_two_ids_wait_in_turn_and_releases_end_their_claims)
 {
     test_rig *rig = rig_new((rig_config){.inbox = true});
     rig_run(rig, 0);
-    tg_inbox *inbox = rig->cores[0].inbox;
+    tg_inbox *inbox = rig->cores[0].assembly.inbox;
     const tg_value ids[] = {text("a"), text("b"), text("a"), text("a"), text("c")};
     asker askers[4] = {0};
     for (size_t i = 0; i < 4; i++) { /* a and b; b and a; a twice; a and c */
