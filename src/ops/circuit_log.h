@@ -1,11 +1,11 @@
 /* What the log says about the circuit. An outage gets a line when it begins and when it ends, and
- * its failed probes are summed up at growing intervals; the steps between are for debugging. */
+ * its failed probes are summed up at growing intervals. Every other transition is a debug line. */
 #ifndef TG_OPS_CIRCUIT_LOG_H
 #define TG_OPS_CIRCUIT_LOG_H
 
 #include <tripgate/tripgate.h>
 
-/* Starts as zeroes. For a breaker's observer, so one thread at a time. */
+/* Starts as zeroes. Used by the breaker's observer, which runs on one thread at a time. */
 typedef struct tg_circuit_log {
     uint64_t opened_ns, next_summary_ns;
     uint32_t failed_probes;

@@ -16,7 +16,7 @@ struct tg_control {
     tg_http_server *http;
 };
 
-/* A command, and whom it is for. The roster is locked. */
+/* An operator's command, and the routes that it applies to. The roster is locked meanwhile. */
 typedef struct order {
     const tg_roster *roster;
     tg_monitor *const *routes;
@@ -58,7 +58,8 @@ static bool reset(const order *self, tg_buf *out, tg_error *error)
     return show_status(self, out, error);
 }
 
-/* For a command that would do harm if it went to all by mistake. */
+/* Fails unless a single route is addressed, so that a forgotten --route cannot give up messages or
+ * change the concurrency on every route. */
 static bool is_for_one(const order *self, tg_error *error)
 {
     return self->count == 1 || tg_fail(error, TG_ERROR_INVALID,

@@ -10,7 +10,7 @@
 typedef struct tg_control tg_control;
 
 /* Listens, replacing a socket that a dead process left. NULL if anything else is at `path`. The
- * arguments must outlive it. */
+ * arguments must outlive the result. */
 TG_MUST_USE tg_control *tg_control_new(const char *path, tg_router *router, tg_roster *roster,
                                        tg_error *error);
 

@@ -9,7 +9,8 @@ struct tg_metric_rows {
 
 void tg_expose_metric(tg_exposition *out, const char *name, const char *type, const char *help)
 {
-    /* Each route goes through them in the same order, so it is nearly always the next. */
+    /* Every route writes its metrics in the same order, so the search starts after the current
+     * one. */
     for (size_t tried = 0; tried < out->count; tried++) {
         out->current = (out->current + 1) % out->count;
         if (strcmp(out->metrics[out->current].name, name) == 0)

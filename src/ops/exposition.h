@@ -1,5 +1,6 @@
-/* Prometheus's text format. It wants each metric's rows together, whereas they are made route by
- * route; so each metric gathers its own. One thread at a time. */
+/* Prometheus's text format. The format needs all rows of a metric together, but we produce them
+ * route by route. So rows are buffered for each metric, and joined at the end. One thread at a
+ * time. */
 #ifndef TG_OPS_EXPOSITION_H
 #define TG_OPS_EXPOSITION_H
 
@@ -20,7 +21,7 @@ void tg_expose_row(tg_exposition *out, const char *suffix, const char *const *la
 #define TG_LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define TG_NO_LABELS ((const char *const[]){NULL})
 
-/* Appends it all to `text`, and frees the rest. */
+/* Appends every metric to `text`, and frees the buffers. */
 void tg_exposition_finish(tg_exposition *out, tg_buf *text);
 
 #endif

@@ -18,7 +18,9 @@ tg_kept_news tg_kept_watch_review(tg_kept_watch *watch, const tg_status *status,
 {
     const uint64_t now_ns = status->uptime_ns;
     const bool is_keeping = status->kept > 0 && status->oldest_kept_ns >= watch->after_ns;
-    /* A receiver that has handed its messages back keeps none, but nothing is over for that. */
+    /* A route that is paused, open or disconnected may have handed its kept messages back. They
+     * will fail again when it resumes, so a count of 0 does not yet mean that the trouble is
+     * over. */
     const bool is_receiving = status->ready && !status->paused &&
                               (!obeys_circuit || status->circuit == TG_CIRCUIT_CLOSED);
     if (is_keeping || !is_receiving)

@@ -15,8 +15,8 @@ typedef enum tg_kept_news {
 typedef struct tg_kept_watch {
     uint64_t after_ns;       /* the age of a kept message that is worth a notice */
     uint64_t told_ns;        /* the uptime at the last notice */
-    uint64_t reminder_ns;    /* how long after that the next is due; 0 while all is well */
-    uint64_t troubled_at_ns; /* the uptime when all was last seen not to be well */
+    uint64_t reminder_ns;    /* from `told_ns` to the next reminder; 0 while all is well */
+    uint64_t troubled_at_ns; /* the uptime when it last kept old messages or was not receiving */
 } tg_kept_watch;
 
 /* How often to call tg_kept_watch_review(). */

@@ -22,7 +22,9 @@ struct tg_log_writer {
     atomic_uint queued;
     atomic_ulong dropped;
     atomic_bool closing;
-    atomic_bool let_go; /* by the thread or its owner: the second of them frees the writer */
+    /* Set by the thread when it ends, and by tg_log_writer_free(), which may have stopped waiting
+     * for the thread. Whichever comes second frees the writer. */
+    atomic_bool let_go;
     pthread_t thread;
     tg_log_fn sink;
     void *context;

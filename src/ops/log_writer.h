@@ -23,7 +23,8 @@ void tg_log_writer_free(tg_log_writer *writer);
  * is full the record is dropped, and the count of those is logged later. */
 void tg_log_writer_post(const tg_log_record *record, void *writer);
 
-/* One thread's way into this writer, on no core. The thread gives it a `sched` before it writes. */
+/* A tg_log for one thread that posts to this writer, with no core number. The thread must set its
+ * `sched` before logging. */
 static inline tg_log tg_log_into(tg_log_writer *writer, tg_log_level level)
 {
     return (tg_log){.sink = tg_log_writer_post, .sink_context = writer, .level = level, .core = -1};

@@ -41,7 +41,8 @@ static void put_breaker(tg_exposition *out, const tg_monitor *monitor, tg_circui
                      "The circuit: 0 closed, 1 open, 2 half-open.");
     put_row(out, "nimbus_endpoint", endpoint, tg_circuit_outward(state));
 
-    /* Each starts at 0, or increase() would miss its first occurrence. */
+    /* Every transition is exported from the start, as 0, or increase() would miss its first
+     * occurrence. */
     static const tg_circuit possible[][2] = {
         {TG_CIRCUIT_CLOSED, TG_CIRCUIT_OPEN},      {TG_CIRCUIT_OPEN, TG_CIRCUIT_HALF_OPEN},
         {TG_CIRCUIT_OPEN, TG_CIRCUIT_CLOSED},      {TG_CIRCUIT_HALF_OPEN, TG_CIRCUIT_OPEN},

@@ -28,7 +28,8 @@ static uint64_t elapsed_ns(uint64_t since_ns, uint64_t now_ns)
 
 static void add_counts(tg_status *status, const tg_stats *stats)
 {
-    /* Fates are read before arrivals, so that no message has ended without having come. */
+    /* The worker keeps counting meanwhile. Reading `received` last ensures that it is at least the
+     * sum of the outcomes, so `held` cannot underflow. */
     status->completed += tg_counter_read(&stats->fates[TG_FATE_COMPLETED]);
     status->dead_lettered += tg_counter_read(&stats->fates[TG_FATE_DEAD_LETTERED]);
     status->rescheduled += tg_counter_read(&stats->fates[TG_FATE_RESCHEDULED]);
@@ -98,7 +99,7 @@ tg_status tg_monitor_read(const tg_monitor *monitor, uint64_t policy_now_ns)
     tg_bulletin_read(&monitor->opened, &status.opened);
     status.held = status.received - status.completed - status.dead_lettered - status.rescheduled -
                   status.handed_back - status.lost;
-    /* These two are older than the counts, by up to a turn. */
+    /* Workers publish these two once per loop turn, so they can lag behind `held` and exceed it. */
     status.in_flight = TG_MIN(status.in_flight, status.held);
     status.backing_off = TG_MIN(status.backing_off, status.held - status.in_flight);
     tg_register_summarize(team->kept, &status, policy_now_ns);

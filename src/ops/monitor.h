@@ -4,20 +4,22 @@
 
 #include "delivery/team.h"
 
-/* How often each worker shows that its loop turns. */
+/* How often each worker stamps the time, from which /healthz tells that its loop is not stalled. */
 #define TG_PULSE_NS TG_SECOND
 
 typedef struct tg_monitor {
     const tg_team *team;
     const char *endpoint;
-    const char *name; /* the route's, or NULL; its owner sets these two */
+    const char *name; /* The route sets these two. `name` is NULL for a route that has none. */
     tg_receiver *receiver;
     uint64_t started_ns;
     /* Written by the breaker's observer, so by one thread at a time. Isolated counts as open. */
     tg_counter transitions[TG_CIRCUIT_ISOLATED][TG_CIRCUIT_ISOLATED];
     tg_bulletin opened;
     tg_reasons
-        labels; /* the scraper's, so that a dead letter's reason keeps the label it has got */
+        /* Dead-letter reasons that have been given a label, which they keep. Only /metrics uses
+         * it. */
+        labels;
 } tg_monitor;
 
 /* Before the team's breaker is shared. The arguments must outlive the monitor. */
@@ -33,7 +35,7 @@ typedef struct tg_source_counts {
 /* Any thread. `index` is among the policy's sources. */
 tg_source_counts tg_monitor_read_source(const tg_monitor *monitor, size_t index);
 
-/* To the outside, which knows three states, an isolated circuit is an open one. */
+/* Metrics and notices know only closed, open and half-open, and report isolated as open. */
 static inline tg_circuit tg_circuit_outward(tg_circuit state)
 {
     return state == TG_CIRCUIT_ISOLATED ? TG_CIRCUIT_OPEN : state;

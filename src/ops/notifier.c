@@ -27,7 +27,7 @@ struct tg_notifier {
     size_t count;
 
     tg_kept_watch watch;
-    uint64_t review_ns; /* when it is next due */
+    uint64_t review_ns; /* when the kept messages are next reviewed */
 };
 
 /* As snprintf(), but a cut leaves no part of a character. */
@@ -138,7 +138,7 @@ static void review_kept(tg_notifier *notifier)
     tg_notice *notice = &report.notice;
     if (news == TG_KEPT_GOES_ON) {
         tg_receiver_held(notifier->receiver, describe_kept, &report);
-        if (!*notice->message) /* they have left meanwhile */
+        if (!*notice->message) /* the kept messages left after the status was read */
             return;
         notice->severity = TG_SEVERITY_CRITICAL;
         FILL(notice->title, "Messages are being kept: %s", status.endpoint);
@@ -161,7 +161,7 @@ uint64_t tg_notifier_review(tg_notifier *notifier)
     const uint64_t now_ns = tg_monotonic_ns(NULL);
     if (now_ns >= notifier->review_ns) {
         review_kept(notifier);
-        /* On a common beat, so that the routes' reviews share one wake-up. */
+        /* Rounded to a multiple of the period, so that one wake-up serves every route. */
         const uint64_t period_ns = tg_kept_watch_period_ns(&notifier->watch);
         notifier->review_ns = (now_ns / period_ns + 1) * period_ns;
     }

@@ -27,11 +27,13 @@ TG_MUST_USE tg_notifier *tg_notifier_new(const tg_notifier_config *config, tg_re
 
 TG_MUST_USE bool tg_notifier_start(tg_notifier *notifier, const tg_log *log, tg_error *error);
 
-/* Kept messages age with no event to tell of it, so this looks at them. Returns when to call it
- * again, on the monotonic clock, or TG_NEVER. Not from a worker. */
+/* Sends any notice of kept messages that is due. It has to be polled, as no event fires when a
+ * message reaches --notify-kept-after. Returns when to call again, on the monotonic clock, or
+ * TG_NEVER. Not from a worker. */
 uint64_t tg_notifier_review(tg_notifier *notifier);
 
-/* Gives the notices that wait until a deadline, which several notifiers can share. */
+/* Stopping sends the waiting notices until the deadline. Routes that stop together share one
+ * deadline, so that their waits do not add up. */
 struct timespec tg_notifier_deadline(void);
 void tg_notifier_stop(tg_notifier *notifier, const struct timespec *deadline);
 

@@ -26,9 +26,9 @@ void tg_roster_unlock(tg_roster *roster);
 /* Under the lock. NULL, with an error that lists the names, if there is no such route. */
 tg_monitor *const *tg_roster_find(const tg_roster *roster, tg_bytes name, tg_error *error);
 
-/* The rest wait for the readers. */
+/* The functions below take the write lock, so the caller must not hold the lock. */
 
-/* Returns the other route of that name whose place it takes, or NULL. */
+/* Lists the route. Returns the route of the same name that it replaces, or NULL. */
 const tg_monitor *tg_roster_enter(tg_roster *roster, tg_monitor *route);
 
 /* Does nothing if it is not listed. */

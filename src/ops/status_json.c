@@ -24,7 +24,7 @@ static json_t *remark_json(const tg_remark *remark, int64_t now_ms)
                      json_integer(TG_MAX(now_ms - remark->unix_ms, 0)));
 }
 
-/* What matters most, in one word. */
+/* The route's state in one word. Where several apply, the most serious wins. */
 static const char *state_of(const tg_status *status, tg_breaker_mode breaker_mode)
 {
     if (!status->alive)

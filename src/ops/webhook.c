@@ -19,13 +19,13 @@ enum {
     RECENT_MAX = 32, /* so also the most notices about messages in one repeat period */
 };
 
-/* The latest word on one state of a topic. */
+/* The latest notice of one state of a topic. It is `fresh` until the thread has picked it up. */
 typedef struct state_news {
     tg_notice notice;
     bool fresh;
 } state_news;
 
-/* Arrays are by whether the topic is amiss. */
+/* In each array, index 0 is for the state "well" and index 1 for "amiss". */
 typedef struct topic_state {
     /* Under the lock. */
     state_news news[2];
@@ -58,7 +58,7 @@ struct tg_webhook {
     uint64_t retry_at_ns; /* after a failure, nothing is sent before this */
     uint32_t failures;    /* in a row */
     tg_notice current;    /* from the queue */
-    uint32_t tries_left;  /* for it; 0 if there is none */
+    uint32_t tries_left;  /* for `current`; 0 if there is none */
     struct recent_notice {
         uint64_t key, until_ns;
     } recent[RECENT_MAX];
@@ -70,7 +70,8 @@ static size_t ignore_reply(const char *data, size_t size, size_t count, void *co
     return size * count;
 }
 
-/* False if it failed in a way that trying again may mend, at `retry_at_ns`. */
+/* Posts the notice. True if the webhook took it or refused it for good. False if another try may
+ * work, which is due at `retry_at_ns`. */
 static bool call(tg_webhook *webhook, const tg_notice *notice)
 {
     const tg_webhook_config *config = &webhook->config;
@@ -136,8 +137,13 @@ static void tell_state(tg_webhook *webhook, topic_state *topic, bool amiss, cons
     }
 }
 
-/* A notice that failed is owed until it is taken, and one that came too soon for as long as the
- * last word that the webhook had is wrong. Returns when one is next due. */
+/* Brings the webhook up to date on one topic, and returns when to do so again. A notice whose call
+ * failed is retried until the webhook takes it. A notice that was last sent within --notify-repeat
+ * is held back, and sent later only if the webhook would otherwise be left with the wrong state.
+ *
+ * For example, with a repeat time of 5 minutes, the circuit opens at 0:00 and closes at 1:00, and
+ * both are sent. It opens again at 2:00, which is too soon. If it is still open at 5:00, the notice
+ * goes then. If it has closed by then, nothing is sent. */
 static uint64_t tell_topic(tg_webhook *webhook, topic_state *topic)
 {
     pthread_mutex_lock(&webhook->lock);
@@ -147,7 +153,8 @@ static uint64_t tell_topic(tg_webhook *webhook, topic_state *topic)
     topic->news[0].fresh = topic->news[1].fresh = false;
     pthread_mutex_unlock(&webhook->lock);
 
-    /* The past state is told only if the present one can follow it at once. */
+    /* A state that has already ended, such as a brief opening, is reported only if the notice of
+     * the present state may follow at once. Otherwise the webhook would be left with stale news. */
     topic->owed[!amiss] =
         (topic->owed[!amiss] || past.fresh) && webhook->time.now_ns >= topic->quiet_until_ns[amiss];
     if (topic->owed[!amiss])
@@ -160,8 +167,8 @@ static uint64_t tell_topic(tg_webhook *webhook, topic_state *topic)
     return topic->told_amiss == amiss ? TG_NEVER : topic->quiet_until_ns[amiss];
 }
 
-/* Makes it the current notice, unless it is a repeat. False if there is no room to remember it,
- * which is what limits the rate. */
+/* Makes `notice` the current one, unless its event id was sent within --notify-repeat. False if
+ * `recent` is full, which is how the rate of notices is limited. */
 static bool take_up(tg_webhook *webhook, const tg_notice *notice)
 {
     const uint64_t key = tg_bytes_hash(tg_bytes_of(notice->event_id), notice->severity);

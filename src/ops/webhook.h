@@ -13,7 +13,7 @@ typedef struct tg_webhook tg_webhook;
 /* Everything pointed to must outlive the webhook. */
 typedef struct tg_webhook_config {
     const char *url;
-    const char *flag; /* that gave the URL, which is a secret and is never shown */
+    const char *flag; /* names the webhook in messages, since its URL is a secret */
     tg_notice_form form;
     const tg_url *proxy; /* or NULL */
     const char *ca_file; /* or NULL */
@@ -32,7 +32,7 @@ void tg_webhook_stop(tg_webhook *webhook, const struct timespec *deadline);
 /* Once it has stopped, and nobody can post. NULL is allowed. */
 void tg_webhook_free(tg_webhook *webhook);
 
-/* What is either amiss, which a critical notice says, or well. */
+/* A condition that has two states: amiss, after a critical notice, and well. */
 typedef enum tg_topic {
     TG_TOPIC_CIRCUIT,
     TG_TOPIC_KEPT,
@@ -40,8 +40,10 @@ typedef enum tg_topic {
 } tg_topic;
 
 /* Any thread. Both copy the notice and never wait for the webhook.
- * Of a topic's notices it keeps the latest of each severity, and ends on the one that came
- * last. Others queue, get ten tries, and are dropped while 16 wait. */
+ *
+ * tg_webhook_post_state() keeps only the latest notice of each of the topic's two states, and makes
+ * sure that the last one sent is that of the present state. tg_webhook_post() queues its notice for
+ * up to ten tries, or drops it if 16 are waiting. */
 void tg_webhook_post_state(tg_webhook *webhook, tg_topic topic, const tg_notice *notice);
 void tg_webhook_post(tg_webhook *webhook, const tg_notice *notice);
 
