@@ -25,7 +25,7 @@ struct tg_inbox_desk {
     tg_inbox_desk_config config;
     tg_inbox *seats;
     tg_inbox_claim *claims;
-    tg_list checks, records; /* for the store; the checks hold their claims */
+    tg_list checks, records; /* Waiting for the store. These checks already hold their claims. */
     tg_task work;
     tg_timer retry, purge;
     uint32_t failures; /* in a row */
@@ -66,7 +66,7 @@ static tg_inbox_claim *add_claim(tg_inbox_desk *desk, tg_bytes key)
     return claim;
 }
 
-/* All of a check's keys or none, so that two checks never wait for each other. */
+/* Claims all of the check's keys or none, so that two checks cannot deadlock over two keys. */
 static void claim_or_wait(tg_inbox_desk *desk, tg_inbox_request *check)
 {
     for (size_t i = 0; i < check->key_count; i++) {
@@ -85,8 +85,8 @@ static void claim_or_wait(tg_inbox_desk *desk, tg_inbox_request *check)
     tg_list_append(&desk->checks, &check->node);
 }
 
-/* If the key is known to be stored, all who wait for it are duplicates. Else the next has a turn.
- */
+/* If the key is `stored`, every check that waits for it is answered as a duplicate. Otherwise the
+ * claim passes to the next check in line. */
 static void end_claim(tg_inbox_desk *desk, tg_inbox_claim *claim, bool stored)
 {
     claim->held = false;
@@ -111,7 +111,8 @@ static bool has_recorded(const tg_inbox_request *request, const tg_inbox_claim *
     return false;
 }
 
-/* `found` is a duplicate's answer for each of its keys, or NULL. */
+/* Answers the request and ends its claims. For a check that found a duplicate, `found` says which
+ * of its keys the store has; otherwise it is NULL. */
 static void finish(tg_inbox_desk *desk, tg_inbox_request *request, const bool *found)
 {
     answer(request, found != NULL);
@@ -208,7 +209,7 @@ void tg_inbox_desk_note_fault(tg_inbox_desk *desk, const tg_error *error)
         desk->down_since_ns = sched->now_ns;
         set_down(desk, true);
     }
-    /* At once, and then about once a minute. */
+    /* Logged at the first failure, and then about once a minute. */
     if (desk->failures % 32 == 1)
         tg_log_write(desk->config.log, TG_LOG_ERROR, "inbox_down",
                      "Receiving is paused until the inbox works again: %s", error->text);
@@ -256,7 +257,8 @@ static void retry(tg_timer *timer)
     tg_task_defer(desk->config.sched, &desk->work);
 }
 
-/* A step is followed by as long a rest, which is left to requests and to other processes. */
+/* Deletes one batch of expired ids. If more remain, it rests for as long as the batch took, which
+ * leaves half of the store's time to requests and to other processes. */
 static void purge(tg_timer *timer)
 {
     tg_inbox_desk *desk = TG_CONTAINER_OF(timer, tg_inbox_desk, purge);

@@ -1,6 +1,11 @@
-/* The one place where the cores' inbox requests meet: it settles claims, gives the store its work
- * in batches and waits out its faults. It does no I/O of its own, but blocks when the store does,
- * so it has a thread to itself. */
+/* The desk serves the inbox requests of all cores. It decides who holds the claim on each id, calls
+ * the store in batches, and retries while the store is down. Those calls block, so the desk has a
+ * thread to itself.
+ *
+ * A claim keeps two messages with the same id from running at once. Say that A and B both have id
+ * 7. A's check claims 7, the store does not have it, and A's handler runs. B's check waits on the
+ * claim. If A succeeds, 7 is recorded and B is answered as a duplicate, with no further lookup. If
+ * A fails, it releases the claim, and B's check takes the claim and goes to the store. */
 #ifndef TG_INBOX_DESK_H
 #define TG_INBOX_DESK_H
 

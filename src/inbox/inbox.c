@@ -43,7 +43,8 @@ static void dispatch(tg_inbox_request *request, tg_inbox_errand errand)
     tg_task_defer(inbox->sched, &inbox->send);
 }
 
-/* For a request that is at home and has no ticket. */
+/* Recycles a request that nobody awaits and that is not at the desk. If it still holds claims, it
+ * first goes to the desk to release them. */
 static void retire(tg_inbox_request *request)
 {
     if (request->claim_count > 0)
@@ -93,7 +94,8 @@ static bool is_usable_text(tg_bytes text)
     return characters <= TG_INBOX_ID_CHARACTERS_MAX;
 }
 
-/* False for an id that bypasses the inbox. AMQP allows a message id these four types. */
+/* Fills in the key's type and id. AMQP allows a message id these four types. False for an id that
+ * is blank, too long or of another type: its message bypasses the inbox. */
 static bool spell(tg_value id, char digits[ULONG_TEXT_SIZE], tg_inbox_key *key)
 {
     key->id = id.bytes;
@@ -131,7 +133,7 @@ static void add_key(tg_inbox_request *request, const char *endpoint, tg_value id
     request->endpoint_len = keys->len - start;
     tg_buf_append(keys, (tg_bytes){(char[]){0, (char)key.type}, 2});
     tg_buf_append(keys, key.id);
-    /* A check of one id twice would wait for its own claim. */
+    /* An id that is given twice is kept once, or the check would wait for its own claim. */
     for (size_t i = 0; i < request->key_count; i++) {
         if (tg_bytes_equal(tg_inbox_request_key(request, i),
                            (tg_bytes){keys->data + start, keys->len - start})) {

@@ -1,8 +1,9 @@
-/* One core's way to the inbox, which remembers the ids that were handled. No I/O; owner core only.
+/* One core's client of the inbox, which remembers the ids that were handled. No I/O; owner core
+ * only.
  *
- * Requests leave together at the end of the turn, and are answered in a later one. A fault of the
- * store is never an answer: the request waits, and dispatch and credit stop, until it works again.
- */
+ * Requests go to the desk (desk.h) together at the end of the loop's turn, and are answered in a
+ * later turn. A request never fails: while the store is down it waits, and the route stops
+ * dispatching and giving credit. */
 #ifndef TG_INBOX_INBOX_H
 #define TG_INBOX_INBOX_H
 
@@ -35,12 +36,14 @@ void tg_inbox_close(tg_inbox *inbox);
  * false, and no answer comes. A ticket awaits one answer at a time. */
 
 /* Asks whether any of the ids was recorded. If none was, the ticket claims them until it records or
- * is released. Meanwhile this process's other checks of them wait, so that twins neither run
- * together nor pass for duplicates of a message that then fails. So release before a long wait. */
+ * is released. This process's other checks of those ids wait meanwhile, so a second message with
+ * the id neither runs alongside the first, nor is dropped as a duplicate of one that then fails.
+ * Release the ticket before a long wait, such as a backoff. */
 TG_MUST_USE bool tg_inbox_check(tg_inbox *inbox, tg_inbox_ticket *ticket, const char *endpoint,
                                 const tg_value *ids, size_t count);
 
-/* Answers once the ids are stored durably. Either way the ticket's claim ends. It needs none. */
+/* Answers once the ids are stored durably. It needs no earlier check. Any claim of the ticket ends,
+ * even if this returns false. */
 TG_MUST_USE bool tg_inbox_record(tg_inbox *inbox, tg_inbox_ticket *ticket, const char *endpoint,
                                  const tg_value *ids, size_t count);
 

@@ -23,14 +23,15 @@ enum {
     PARAMETERS_MAX = 4,
 };
 
-/* Only one of a fleet at a time looks for the tables and makes them. */
+/* The advisory lock keeps processes that start together from each creating the tables. */
 #define LOOK_FOR_SCHEMA                                                                            \
     "SET statement_timeout = '8s'; BEGIN ISOLATION LEVEL READ COMMITTED;"                          \
     "SELECT pg_advisory_xact_lock(1952934242);"                                                    \
     "SELECT count(*) FROM pg_class WHERE pg_table_is_visible(oid)"                                 \
     " AND relname IN ('tripgate_inbox', 'tripgate_inbox_version')"
 
-/* Version 1. The endpoint is bytes too, so that no encoding can refuse a key for ever. */
+/* Version 1. The endpoint is bytea like the id: as text, a name that the database's encoding cannot
+ * hold would fail every retry. */
 #define SCHEMA                                                                                     \
     "CREATE TABLE tripgate_inbox (endpoint bytea NOT NULL, id_type integer NOT NULL,"              \
     " id bytea NOT NULL, expires_at timestamptz NOT NULL, PRIMARY KEY (endpoint, id_type, id));"   \
@@ -40,7 +41,8 @@ enum {
 
 #define KEYS "unnest($1::bytea[], $2::integer[], $3::bytea[])"
 
-/* The LIMIT makes it one look into the index for each key, whatever the statistics say. */
+/* The LIMIT forces one index lookup for each key. Without it, stale statistics could make the
+ * planner scan the table. */
 #define FIND                                                                                       \
     "SELECT k.place FROM " KEYS " WITH ORDINALITY k (endpoint, id_type, id, place),"               \
     " LATERAL (SELECT expires_at FROM tripgate_inbox i WHERE (i.endpoint, i.id_type, i.id)"        \
@@ -77,7 +79,7 @@ static void disconnect(postgres_store *self)
     self->conn = NULL;
 }
 
-/* Further lines hold hints, and the statement. */
+/* Reports only the first line of libpq's text. The rest holds hints, and quotes the statement. */
 static bool fail(postgres_store *self, tg_error_code code, const char *text, tg_error *error)
 {
     (void)tg_fail(error, code, NAME ": %.*s", (int)strcspn(text, "\n"), text);
@@ -262,14 +264,17 @@ static trust default_trust(const char *url)
     return chosen;
 }
 
-/* The later of two parameters counts: the URL overrides ours, and the last overrides the URL. */
+/* Of two values for one parameter, libpq takes the later. The URL is expanded in the place of
+ * "dbname", so it overrides our defaults before it. The last entry overrides the URL, and is set
+ * only for refuses_login(). */
 static const char *const parameter_names[] = {"connect_timeout",      "fallback_application_name",
                                               "target_session_attrs", "sslmode",
                                               "sslrootcert",          "dbname",
                                               "target_session_attrs", NULL};
 
-/* libpq gives no code for a failure to connect. A server that is up and turns us away again, though
- * we no longer ask to write, has refused the login; otherwise it is read-only, as in a failover. */
+/* libpq gives no error code for a failure to connect, so this tells a refused login from a server
+ * that is down or read-only, as in a failover. `values` no longer ask for a writable server. If the
+ * server answers a ping and still turns us away, the login is at fault. */
 static bool refuses_login(const char *const *values)
 {
     if (PQpingParams(parameter_names, values, true) != PQPING_OK)

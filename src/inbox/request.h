@@ -1,4 +1,5 @@
-/* What passes between a core's inbox and the desk. A request belongs to whichever has it. */
+/* What passes between a core's inbox and the desk. A request is mailed back and forth, and only the
+ * thread that received it last may touch it. */
 #ifndef TG_INBOX_REQUEST_H
 #define TG_INBOX_REQUEST_H
 
@@ -11,14 +12,15 @@ typedef enum tg_inbox_errand {
 } tg_inbox_errand;
 
 typedef struct tg_inbox_request {
-    /* The core's, wherever the request is. */
+    /* Only the core uses these three, even while the request is `away` at the desk. */
     tg_inbox_ticket *ticket; /* NULL once nobody wants the answer */
     bool away;
     struct tg_inbox_request *made_before;
 
     tg_inbox *inbox;
     tg_list node;
-    tg_mail mail; /* the first of a batch carries the rest, as a ring of their nodes */
+    /* Only a batch's first request is mailed. The others are linked to it through `node`. */
+    tg_mail mail;
     tg_inbox_errand errand;
     bool duplicate;
     /* Each key is its endpoint, a zero, its type and its id. */
@@ -63,8 +65,8 @@ static inline void tg_inbox_batch_post(tg_list *requests, tg_mailbox *mailbox,
     tg_mailbox_post(mailbox, &first->mail);
 }
 
-/* Makes `requests` the head of the batch that the mail carries. Returns the inbox it belongs to.
- * Inlined, it makes GCC 12 warn of a dangling pointer. */
+/* Makes `requests` the head of the batch that the mail carries. Returns the inbox that the batch
+ * belongs to. Not inlined, since GCC 12 would then warn of a dangling pointer. */
 static __attribute__((noinline, unused)) tg_inbox *tg_inbox_batch_take(tg_mail *mail,
                                                                        tg_list *requests)
 {
@@ -79,11 +81,11 @@ static inline tg_inbox_request *tg_inbox_batch_pop(tg_list *requests)
     return node ? TG_CONTAINER_OF(node, tg_inbox_request, node) : NULL;
 }
 
-/* The two ends of the mail. */
+/* What opens a batch: the first runs on the desk's thread, and the second on the core's. */
 void tg_inbox_open_requests(tg_mail *mail);
 void tg_inbox_open_answers(tg_mail *mail);
 
-/* A core's inbox, which only knows its desk until it is opened. */
+/* A core's inbox. It has no mailbox or scheduler until tg_inbox_open(). */
 tg_inbox *tg_inbox_desk_seat(tg_inbox_desk *desk, unsigned core);
 
 #endif

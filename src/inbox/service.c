@@ -8,7 +8,7 @@
 
 #define LAST_RECORDS_NS TG_SECOND
 
-/* With the longest id, a key then still fits an entry of a PostgreSQL index. */
+/* So that a key with the longest id still fits an entry of a PostgreSQL index. */
 enum {
     SCOPE_LENGTH_MAX = 200,
     SOURCE_LENGTH_MAX = 400,
@@ -51,7 +51,8 @@ static void try_store(tg_inbox_service *service)
         tg_inbox_desk_note_fault(service->desk, &service->failure);
 }
 
-/* The store is opened and closed here too, where a file size limit raises no signal. */
+/* The store is also opened and closed on this thread. Its signals are blocked, so a write past
+ * RLIMIT_FSIZE fails rather than killing the process with SIGXFSZ. */
 static void *serve(void *argument)
 {
     tg_inbox_service *service = argument;
@@ -69,7 +70,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-/* The port is left out, as one broker has several. */
+/* HOST[/VIRTUAL-HOST]. The port is left out, so that a move to TLS or WebSocket keeps the ids. */
 static char *default_scope(const char *peer, const char *virtual_host)
 {
     const size_t host_len = (size_t)(strrchr(peer, ':') - peer);

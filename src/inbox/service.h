@@ -20,8 +20,9 @@ TG_MUST_USE tg_inbox_service *tg_inbox_service_new(const tg_inbox_config *config
                                                    const char *peer, const char *virtual_host,
                                                    tg_error *error);
 
-/* Tries the store once, which may take seconds. One that is only down is waited for from then on,
- * and one that can never work as configured gives NULL. `log` needs no scheduler, and is copied. */
+/* Starts the thread and tries the store once, which may take seconds. A store that is merely down
+ * is retried in the background. NULL if the store can never work as configured, as with a refused
+ * login. `log` needs no scheduler, and is copied. */
 TG_MUST_USE tg_inbox_desk *tg_inbox_service_start(tg_inbox_service *service, const tg_log *log,
                                                   tg_error *error);
 
@@ -29,7 +30,8 @@ TG_MUST_USE tg_inbox_desk *tg_inbox_service_start(tg_inbox_service *service, con
  * moment to be stored. NULL is allowed. */
 void tg_inbox_service_free(tg_inbox_service *service);
 
-/* The first half of that: ends its thread, so that it posts no more mail. NULL is allowed. */
+/* Ends the thread, so that it posts no more mail to the workers, but frees nothing. NULL is
+ * allowed. */
 void tg_inbox_service_stop(tg_inbox_service *service);
 
 #endif

@@ -13,7 +13,8 @@ enum {
     APPLICATION_ID = 0x74676962, /* "tgib" */
     BUSY_PAUSE_US = 500,
     BUSY_PAUSES_MAX = 10000,
-    /* A page that many commits touch is copied out of a long log only once. */
+    /* The write-ahead log grows to this before a checkpoint. The longer it is, the less often a
+     * page that many commits touch is copied to the database. */
     CHECKPOINT_PAGES = 16384,
 };
 
@@ -79,8 +80,9 @@ static tg_error_code code_of(int system_error)
     return is_lack_of_room(system_error) ? TG_ERROR_SYSTEM : TG_ERROR_INVALID;
 }
 
-/* When SQLite cannot make its log it tries to read one, and keeps only that second error. A file
- * without a name, in the same folder, meets the first again. */
+/* The errno behind SQLITE_CANTOPEN. When a full disk keeps SQLite from creating its write-ahead
+ * log, it tries to open one read-only, and reports only that second error. Creating a temporary
+ * file in the same folder shows whether the disk is full. */
 static int why_not_opened(const sqlite_store *self)
 {
     char *path = tg_strdup(self->path);
@@ -111,7 +113,8 @@ static bool run(sqlite_store *self, const char *sql, tg_error *error)
     return sqlite3_exec(self->db, sql, NULL, NULL, NULL) == SQLITE_OK || fail(self, error);
 }
 
-/* SQLite's own handler backs off so far that a busy neighbour would starve us. */
+/* Polls at a short, fixed interval. SQLite's own busy handler backs off so far that another process
+ * that writes steadily would starve us. */
 static int wait_for_lock(void *context, int pauses)
 {
     const sqlite_store *self = context;
@@ -172,7 +175,8 @@ static bool create_schema(sqlite_store *self, long *version, tg_error *error)
     return done && read_version(self, version, error);
 }
 
-/* This does not always wait through the busy handler, so all the waiting is done here. */
+/* Changing the journal mode can return SQLITE_BUSY without calling the busy handler, so the handler
+ * is removed and this loop does all the waiting. */
 static bool enter_wal(sqlite_store *self, tg_error *error)
 {
     tg_buf mode = {0};
@@ -200,9 +204,9 @@ static int note_commit(void *context, sqlite3 *db, const char *name, int log_pag
     return SQLITE_OK;
 }
 
-/* Before 3.51.3, a checkpoint can corrupt the file if another connection's commit starts the log
- * afresh meanwhile (the "WAL-reset bug"). So we hold the write lock, while a second connection does
- * the checkpoint. One that fails is tried again after the next commit. */
+/* Before SQLite 3.51.3, a checkpoint can corrupt the file if another connection's commit starts the
+ * log afresh meanwhile (the "WAL-reset bug"). So we hold the write lock, while a second connection
+ * does the checkpoint. A failed checkpoint is tried again after the next commit. */
 static bool checkpoint_if_due(sqlite_store *self, tg_error *error)
 {
     if (self->log_pages < CHECKPOINT_PAGES ||
@@ -230,7 +234,7 @@ static bool connect_to_file(sqlite_store *self, tg_error *error)
 
     sqlite3_wal_hook(self->db, note_commit, self); /* which ends automatic checkpoints */
 
-    /* Until the file is known to be ours, not even closing it may write. */
+    /* Until the file is known to be our inbox, closing it must not checkpoint into it. */
     sqlite3_db_config(self->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     long version;
     if (!read_version(self, &version, error) ||

@@ -100,7 +100,8 @@ static void conclude(tg_stage *stage, tg_delivery *delivery, tg_action action)
         tg_stage_begin_storing(delivery);
         return;
     }
-    /* A twin may run while this one backs off, so the next try is checked again. */
+    /* A message with the same id may succeed while this one backs off, so the claim is released and
+     * the next try checks the inbox again. */
     if (*tg_stage_data(delivery)) {
         end_visit(self, delivery);
         tg_stage_unscreen(delivery);
@@ -108,7 +109,8 @@ static void conclude(tg_stage *stage, tg_delivery *delivery, tg_action action)
     tg_stage_carry_out(delivery, action);
 }
 
-/* The broker will deliver it again, which is just what the record is for. */
+/* The handler finished after the lock or the link was lost. The broker will deliver the message
+ * again, so recording a success now keeps the handler from seeing it twice. */
 static void orphaned(tg_stage *stage, tg_delivery *delivery)
 {
     (void)record_success(TG_CONTAINER_OF(stage, inbox_stage, stage), delivery);

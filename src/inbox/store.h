@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-/* Stored, so these never change. */
+/* These numbers are stored in users' databases, and must never change. */
 typedef enum tg_inbox_id_type {
     TG_INBOX_STRING = 1,
     TG_INBOX_BINARY = 2,
@@ -21,11 +21,10 @@ typedef struct tg_inbox_key {
     tg_bytes id;
 } tg_inbox_key;
 
-/* Embedded in the store's own state. Its calls may block. One that has failed is made again later.
- */
+/* Embedded in the store's own state. Its calls may block. The desk repeats a call that fails. */
 typedef struct tg_inbox_store tg_inbox_store;
 struct tg_inbox_store {
-    /* Comes before the others, and again after any failure. It is quick if all is well. */
+    /* Called before each round of the other calls. It connects, unless it is connected already. */
     bool (*open)(tg_inbox_store *store, tg_error *error);
     /* Sets found[i] if keys[i] is stored and has not expired. */
     bool (*find)(tg_inbox_store *store, const tg_inbox_key *keys, size_t count, bool *found,
@@ -46,7 +45,7 @@ typedef struct tg_store {
     void (*close)(struct tg_store *store); /* it can be opened again */
     void (*free)(struct tg_store *store);
     const char *location_file; /* read again for each connection to a server; or NULL */
-    _Atomic uint64_t stop_ns;  /* any thread; no wait goes on past it. 0 is never. */
+    _Atomic uint64_t stop_ns;  /* any thread; waits give up at this time, unless it is 0 */
 } tg_store;
 
 /* Reads `--inbox`, and touches nothing yet. No error of a store quotes a password. */
@@ -69,7 +68,8 @@ static inline bool tg_store_is_stopped(const tg_store *store)
     return stop_ns != 0 && tg_monotonic_ns(NULL) >= stop_ns;
 }
 
-/* `name` starts the error. */
+/* Fails if the schema is a newer tripgate's, or not tripgate's (0 or less). `name` starts the
+ * error. */
 TG_MUST_USE bool tg_store_check_version(const char *name, long version, tg_error *error);
 
 #endif
