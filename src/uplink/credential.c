@@ -22,8 +22,9 @@ struct tg_credential {
     bool fetching;
     uint64_t fetches;       /* finished */
     tg_error error;         /* of the last one; its code is 0 after a success */
-    uint64_t hold_until_ns; /* its result stands this long */
+    uint64_t hold_until_ns; /* no new fetch begins before this */
     tg_token token;         /* of the last success */
+    /* The token's serial, which is `fetches` at its fetch; and when it falls due for renewal. */
     uint64_t serial;
     int64_t stale_ms;
 };
@@ -89,6 +90,9 @@ void tg_credential_free(tg_credential *credential)
     free(credential);
 }
 
+/* Gives the order the cached token, or the error of a fetch that has just failed, or both if the
+ * cached token is still valid. False if the order must wait for a fetch, because there is no token,
+ * or it is due for renewal, or the broker has refused it. */
 static bool fill(tg_credential *credential, tg_token_order *order)
 {
     if (!tg_pool_start(credential->pool, &order->error))

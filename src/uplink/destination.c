@@ -85,7 +85,7 @@ static bool add_host(tg_destination *destination, const char *text, tg_error *er
                    "the hosts of --url must share one scheme, user and password");
 }
 
-/* The comma that ends the list's first entry, or NULL. One that precedes the entry's @ is part of a
+/* The comma that ends the list's first entry, or NULL. A comma before the entry's @ is part of a
  * password. */
 static char *end_of_entry(char *list)
 {
@@ -117,7 +117,8 @@ static bool has_tls_files(const tg_dialer_config *config)
     return config->tls.ca_file || config->tls.cert_file || config->tls.key_file;
 }
 
-/* A certificate never falls back on ANONYMOUS, which RabbitMQ takes for its user "guest". */
+/* With a client certificate, only EXTERNAL is offered. Falling back on ANONYMOUS would silently
+ * sign in to RabbitMQ as its user "guest". */
 static bool choose_login(tg_destination *destination, const tg_dialer_config *config,
                          tg_error *error)
 {
@@ -171,7 +172,7 @@ static bool parse_namespace(tg_url *url, const char *text, const char *label, tg
 static bool from_service_bus(tg_destination *destination, const tg_dialer_config *config,
                              tg_error *error)
 {
-    /* Both put off the login to $cbs. Some emulators know only the second. */
+    /* Both mechanisms leave authentication to $cbs. Some emulators know only the second. */
     static const char *const mechanisms[] = {"ANONYMOUS", "MSSBCBS", NULL};
     destination->mechanisms = mechanisms;
     tg_url *url = &destination->hosts[destination->host_count++].url;

@@ -33,7 +33,7 @@ typedef struct tg_destination {
     /* What the endpoints point into. */
     tg_url proxy;
     char *proxy_credentials;
-    tg_tls *own_tls; /* NULL if they have none, or another destination's */
+    tg_tls *own_tls; /* NULL without TLS, or if they borrow another destination's */
 } tg_destination;
 
 /* An error names the option at fault and quotes no secret. Call tg_destination_fini() after a

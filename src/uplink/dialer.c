@@ -8,8 +8,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Tokens are fetched about once an hour. Looking in on a fetch, where mail could announce its end,
- * means that the fetching thread never holds a pointer to a loop that may be going away. */
+/* A worker polls for the end of a token fetch. If the fetching thread sent mail instead, it would
+ * hold a pointer to a loop that may be freed meanwhile. Tokens are fetched about once an hour, so
+ * polling costs little. */
 #define TOKEN_POLL_NS (10 * TG_MILLISECOND)
 
 struct tg_dialer {
@@ -25,7 +26,7 @@ struct tg_uplink {
     tg_log *log;
     tg_broker_client client;
     tg_itinerary itinerary;
-    tg_destination *latest; /* from the last reading of the files; NULL while the dialer's stands */
+    tg_destination *latest; /* as the secret files were last read; NULL to use the dialer's */
     tg_reread *reread;      /* or NULL */
     bool dials_when_read;
     tg_stream *stream;

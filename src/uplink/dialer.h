@@ -23,18 +23,21 @@ typedef struct tg_dialer_config {
     uint64_t max_frame_size;
     uint64_t sas_lifetime_ns; /* of the tokens that a key signs; 0 is an hour */
     tg_credential_config entra;
-    bool lends_entra; /* to the handler, so it may be given for a broker that has no use for it */
+    /* --handler-scope uses `entra` too, so Entra's options are no error for a broker that does
+     * not. */
+    bool lends_entra;
 } tg_dialer_config;
 
 /* Shared by every core. */
 typedef struct tg_dialer tg_dialer;
 
 /* Checks the configuration, which must outlive the dialer, and reads its files; it contacts nobody.
- * NULL names the option at fault. Token fetches run on the CPUs that the calling thread has. */
+ * On failure, the error names the option at fault. Token fetches run on the CPUs that the calling
+ * thread has. */
 TG_MUST_USE tg_dialer *tg_dialer_new(const tg_dialer_config *config, tg_error *error);
 
-/* After its uplinks and their loops' blocking pool, and before the loops: it ends token fetches.
- * NULL is allowed. */
+/* Call it after freeing its uplinks and their loops' blocking pool, and before freeing the loops.
+ * It cancels any token fetch. NULL is allowed. */
 void tg_dialer_free(tg_dialer *dialer);
 
 bool tg_dialer_is_service_bus(const tg_dialer *dialer);

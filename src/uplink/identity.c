@@ -106,8 +106,9 @@ static bool is_link_local(const char *host)
            ntohl(address.s_addr) >> 16 == LINK_LOCAL_NETWORK;
 }
 
-/* Secrets go there and tokens come back, so plain HTTP must stay on this machine. Managed
- * identities are served by its host, at a link-local address. */
+/* Secrets go to this URL and tokens come back, so plain HTTP is allowed only on loopback. The
+ * exception is a managed identity, which the virtual machine's host serves at a link-local
+ * address. */
 static bool set_url(tg_identity *identity, const char *base, const char *path, const char *label,
                     tg_error *error)
 {
@@ -129,7 +130,8 @@ static bool set_url(tg_identity *identity, const char *base, const char *path, c
                                   (int)(len - (*path && url.path[len - 1] == '/')), url.path, path);
         free(authority);
     }
-    /* A proxy would see a plain request whole, and is not the machine whose identity we want. */
+    /* No proxy: it could read the secrets in a plain HTTP request, and at a managed identity's
+     * address it would reach its own host rather than ours. */
     identity->direct = plain || managed;
     if (identity->direct)
         identity->path.proxy = NULL;
@@ -203,7 +205,8 @@ static bool init_workload(tg_identity *identity, const tg_credential_config *con
     return true;
 }
 
-/* A managed identity is asked for a resource, and users write either. */
+/* A managed identity takes a resource, "api://orders", where Entra takes a scope,
+ * "api://orders/.default". Users write either form. */
 static char *resource_of(const char *scope)
 {
     const size_t length = strlen(scope), suffix = strlen(TG_SCOPE_SUFFIX);

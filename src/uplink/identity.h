@@ -40,7 +40,7 @@ typedef struct tg_token_path {
     const char *ca_file;
 } tg_token_path;
 
-/* Owns its strings but for the paths to read again, and has only those that its kind uses. */
+/* Owns its strings, except the const ones. Those that its kind does not use are NULL. */
 typedef struct tg_identity {
     tg_credential_kind kind; /* never auto */
     char *url;               /* of the token endpoint, without a query */
@@ -62,7 +62,7 @@ TG_MUST_USE bool tg_identity_init(tg_identity *identity, const tg_credential_con
                                   const tg_token_path *path, tg_error *error);
 void tg_identity_fini(tg_identity *identity);
 
-/* Takes the secrets that their files hold now. Where one cannot be read, the last stands. */
+/* Reads the secret files again. If a file is unusable, its previous secret stays in use. */
 void tg_identity_refresh(tg_identity *identity);
 
 /* The workload identity's token as its file has it now, for tg_secret_free(); NULL on failure. */

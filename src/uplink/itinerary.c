@@ -4,14 +4,17 @@
 #include <stdlib.h>
 #include <strings.h>
 
-/* RabbitMQ takes an open's hostname for a virtual host only behind this, and otherwise opens its
- * default one. Other brokers take the bare name. Our open comes first, so the first may be a guess.
- */
+/* RabbitMQ opens the virtual host "sales" only if the open frame's hostname is "vhost:sales", and
+ * otherwise opens its default one. Other brokers want plain "sales". We must send our open before
+ * the broker's open names its product, so we try the plain name first. If the broker turns out to
+ * be RabbitMQ, approves() rejects that connection, and we dial again with the prefix. */
 #define RABBITMQ_PREFIX "vhost:"
 
 enum {
     DETOURS_MAX =
-        8 /* redirects and other spellings in one round, as peers may point at each other */
+        /* The most redirects, and redials to add or drop the prefix, in one round. Without a limit,
+         * two brokers that redirect to each other would keep us dialling for ever. */
+        8
 };
 
 static tg_itinerary *self_of(tg_amqp_guide *guide)
@@ -62,7 +65,9 @@ static bool approves(tg_amqp_guide *guide, const tg_amqp_peer *peer)
     return true;
 }
 
-/* RabbitMQ hangs up before its open on a user who may not use the default virtual host. */
+/* Whether to dial the same host again, with the prefix added or dropped. Besides a rejection by
+ * approves(), there is one sign of RabbitMQ: it takes the login and then hangs up without an open,
+ * if the user has no access to the default virtual host. */
 static bool respell(tg_itinerary *self, const tg_amqp_peer *peer)
 {
     if (self->was_misspelt) {
@@ -92,7 +97,8 @@ static bool follow(tg_itinerary *self, const tg_amqp_redirect *redirect, tg_erro
                    error->text);
 }
 
-/* A refused login is what the user must hear of, whichever host came last. */
+/* Adds a host's failure to the round's error. A refused login on any host sets that error's code,
+ * since it is the failure that waiting will not mend. */
 static void note_failure(tg_itinerary *self, const char *peer, const tg_error *error)
 {
     tg_error *round = &self->round;

@@ -15,7 +15,7 @@ typedef struct tg_itinerary {
     /* Private. */
     tg_log *log;
     const char *virtual_host; /* as the user gave it, or NULL */
-    char *prefixed_name;      /* the same, as RabbitMQ wants it; NULL if it is that already */
+    char *prefixed_name;      /* with "vhost:" before it; NULL if it has that already, or is NULL */
     bool uses_prefix, knows_product, was_misspelt;
     tg_amqp_redirect followed; /* all zeroes unless a redirect chose `host` */
     size_t failures, detours;  /* of this round */

@@ -64,8 +64,10 @@ static int64_t jwt_expiry_ms(const char *token)
     return expiry_ms;
 }
 
-/* A lifetime is safe from our clock's error, but a cache may repeat the one it first gave. So the
- * earlier time counts, unless by our clock it has passed. */
+/* When the token expires. A reply may give a time (expires_on, or the JWT's exp) and a lifetime
+ * (expires_in). The time misleads if our clock is wrong. The lifetime is too long if a cache
+ * repeats the value that it first gave. So the earlier of the two counts, except that a time which
+ * has already passed by our clock is ignored in favour of the lifetime. */
 static int64_t expiry_of(const json_t *reply, const char *token, int64_t now_ms)
 {
     int64_t at_ms = read_ms(reply, "expires_on");

@@ -16,7 +16,8 @@ enum {
     ERRORS,
     PIPES,
     READ_SIZE = 4096,
-    /* Its exit is looked for, as the pipes may be closed before it or held open by its children. */
+    /* The command's exit is polled for. The end of its output proves nothing: it may close its
+     * pipes early, or leave children that hold them open. */
     EXIT_POLL_MS = 10,
 };
 
@@ -29,7 +30,8 @@ typedef struct child {
 
 static bool start(child *command, const char *text, tg_error *error)
 {
-    /* Handlers are denied it, but on Service Fabric it is how a token is had. */
+    /* tg_spawn_start() withholds IDENTITY_HEADER, but on Service Fabric a token command needs
+     * it. */
     const char *header = getenv("IDENTITY_HEADER");
     char *variable = header ? tg_format("IDENTITY_HEADER=%s", header) : NULL;
     const char *const variables[] = {variable, NULL};
