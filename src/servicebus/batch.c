@@ -5,7 +5,8 @@
 #define PARTITION_KEY "x-opt-partition-key"
 
 /* A batch is a message with a data section for each member. The broker picks a partition by the
- * batch's own fields, so it has those of the first. */
+ * batch's own message id, session id and partition key, so those are copied from the first
+ * member. */
 void tg_sb_batch_add(tg_buf *batch, tg_bytes encoded)
 {
     static const tg_message empty;

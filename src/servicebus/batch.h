@@ -9,7 +9,8 @@
 
 enum {
     TG_SB_BATCH_MESSAGES = 100,
-    /* Of its messages together. Standard takes 256 KB, and counts its own annotations too. */
+    /* The size of a batch's messages together. The Standard tier takes 256 KB, but counts the
+     * annotations that it adds. */
     TG_SB_BATCH_BYTES = 192 * 1024,
 };
 

@@ -10,8 +10,9 @@
 
 #define CBS_ADDRESS "$cbs"
 #define RETRY_CAP_NS (15 * TG_SECOND)
-/* Rights may be granted without our knowing. So an attach asks for a fresh token if the last is
- * this old: not before itself, but in time for its own retry. */
+/* A role may be granted while we run, and only a fresh put picks it up. So an attach starts a new
+ * put if the last one is this old. The attach does not wait for that put; if the attach is refused,
+ * its retry benefits. */
 #define REPUT_AGE_NS TG_MINUTE
 
 enum {
@@ -21,7 +22,7 @@ enum {
     STATUS_FORBIDDEN = 403,
 };
 
-/* One address on the present connection. */
+/* The token of one address on the present connection, and the links that wait for it. */
 struct claim {
     tg_sb_cbs *cbs;
     char *address, *audience;
@@ -119,8 +120,10 @@ static void release_waiters(struct claim *claim, const tg_error *error)
     }
 }
 
-/* The first `covered` have had their put. Each of the others gets one of its own, sent just ahead
- * of its attach and not waited for, since the broker already has a good token for the address. */
+/* Lets the waiting links attach. As in the SDKs, each attach follows a put-token of its own, and
+ * the first `covered` waiters have just had theirs. For each of the others, the last request is
+ * sent again. Its reply is not awaited, since the broker already has a good token for the
+ * address. */
 static void admit_waiters(struct claim *claim, size_t covered)
 {
     tg_sb_cbs *cbs = claim->cbs;
@@ -151,11 +154,13 @@ static void succeed(struct claim *claim)
         TG_MIN(claim->expiry_ms - tg_sched_unix_ms(cbs->sched), LONGEST_WAIT_MS);
     uint64_t wait_ns, good_ns;
     if (left_ms < SHORTEST_LIFE_MS) {
-        /* The broker took a token that is spent by our clock, and a new one may be no better. */
+        /* The broker took a token that has expired by our clock, so the clocks disagree. A new
+         * token may look no better, so back off rather than renew in a loop. */
         wait_ns = next_pause_ns(claim, TG_BROKER_RETRY_CAP_NS);
         good_ns = wait_ns;
     } else {
-        /* Jitter only delays, so that the source of tokens has let go of this one by then. */
+        /* The jitter only makes the renewal later. Before the margin begins, the credential's cache
+         * would return this same token. */
         const uint64_t margin_ns = (uint64_t)tg_sb_token_margin_ms(left_ms) * TG_MILLISECOND;
         good_ns = (uint64_t)left_ms * TG_MILLISECOND;
         wait_ns = good_ns - margin_ns + margin_ns / 16 +
@@ -236,7 +241,8 @@ static void on_reply(void *context, const tg_sb_reply *reply)
         succeed(claim);
         return;
     }
-    /* A denied token may have gone stale, and an idle link may have been detached just now. */
+    /* One immediate second try: a denied token may just be stale, and a request with no answer may
+     * have crossed the broker's detach of an idle $cbs link. */
     const bool denied = reply->status == STATUS_DENIED;
     if (denied && cbs->config.denied)
         cbs->config.denied(cbs->config.context);

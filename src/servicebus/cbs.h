@@ -1,6 +1,6 @@
-/* Claims-based security: the authorizer that puts a token before each link is attached, as the SDKs
- * do, and renews that of each address for as long as the connection lasts. No I/O; owner core only.
- */
+/* Claims-based security. Before each link attaches, this authorizer sends the $cbs node a put-token
+ * request (a "put") for the link's address, as the SDKs do. It renews each address's token for as
+ * long as the connection lasts. No I/O; owner core only. */
 #ifndef TG_SERVICEBUS_CBS_H
 #define TG_SERVICEBUS_CBS_H
 
@@ -22,7 +22,8 @@ typedef struct tg_sb_cbs_config {
     uint64_t lifetime_ns;  /* of the tokens that the key signs */
     const char *signature; /* ready-made, so it cannot be renewed */
     /* Asks for a token whose serial is above `refused`. Answer once, later, with
-     * tg_sb_cbs_fetched(); a kept token will do until its tg_sb_token_margin_ms(). */
+     * tg_sb_cbs_fetched(). A cached token will do, unless it is within tg_sb_token_margin_ms() of
+     * its expiry. */
     void (*fetch)(void *context, uint64_t refused);
     void (*denied)(void *context); /* the broker has turned a token down; may be NULL */
     void *context;
@@ -42,7 +43,8 @@ void tg_sb_cbs_start(tg_sb_cbs *cbs, tg_amqp_client *client);
 /* After the client's other users, just before the client. NULL is allowed. */
 void tg_sb_cbs_free(tg_sb_cbs *cbs);
 
-/* Replaces those of the configuration, for the tokens to come. */
+/* Replaces the configuration's key or signature after a rotation. Only later puts use the new
+ * one. */
 void tg_sb_cbs_set_key(tg_sb_cbs *cbs, const char *key_name, const char *key,
                        const char *signature);
 

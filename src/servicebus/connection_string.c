@@ -113,7 +113,8 @@ static tg_bytes unwrap(tg_bytes text)
     return text;
 }
 
-/* A value that has swallowed the next part would be sent, or logged, with the key in it. */
+/* Catches a missing semicolon, which would make the next part, perhaps the key, a piece of this
+ * value, to be sent or logged with it. */
 static bool check_value(part which, tg_bytes value, tg_error *error)
 {
     for (size_t i = 0; i < value.len; i++) {

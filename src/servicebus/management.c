@@ -143,7 +143,7 @@ static bool may_pass(tg_error_code code)
            code == TG_ERROR_BROKER;
 }
 
-/* How the service sometimes says that a peek or a list of sessions has no more. */
+/* Service Bus sometimes answers 404 to a peek or a list of sessions that has simply run out. */
 static bool is_empty_answer(const tg_sb_reply *reply)
 {
     const tg_bytes text = tg_bytes_of(reply->status == 404 ? reply->error->text : NULL);
@@ -227,7 +227,8 @@ static void enter_map_section(pn_data_t *data, tg_section section)
     pn_data_enter(data);
 }
 
-/* A request whose body is open for its arguments. */
+/* Starts a request. The caller adds the operation's arguments to the body's map, which is left
+ * open. */
 static pn_data_t *begin(const tg_sb_management *management, const tg_sb_caller *caller,
                         const char *operation)
 {

@@ -1,5 +1,5 @@
 /* Operations on an entity's $management node. Its links attach on demand and again after a detach.
- * Calls are pipelined. Each has the client's timeout, and passing faults are retried up to three
+ * Calls are pipelined. Each has the client's timeout, and transient faults are retried up to three
  * times with backoff. No I/O; owner core only. Arguments are copied. */
 #ifndef TG_SERVICEBUS_MANAGEMENT_H
 #define TG_SERVICEBUS_MANAGEMENT_H
@@ -8,7 +8,7 @@
 
 #include <tripgate/message.h>
 
-/* What Service Bus asks for when it is busy. */
+/* The pause that Service Bus asks for when it throttles. */
 #define TG_BUSY_PAUSE_NS (2 * TG_SECOND)
 
 typedef struct tg_sb_management tg_sb_management;
@@ -35,7 +35,7 @@ tg_sb_management *tg_sb_management_new(tg_amqp_client *client, const char *entit
 /* Drops pending calls, with no callbacks. Not from one of its callbacks. NULL is allowed. */
 void tg_sb_management_free(tg_sb_management *management);
 
-/* Has the call asked again for as long as the broker is busy. Returns it. */
+/* Makes the call retry without limit while the broker throttles it. Returns the call. */
 tg_sb_call *tg_sb_call_persist(tg_sb_call *call);
 
 /* Ends the handle with no callback. The operation may still happen. */
@@ -49,7 +49,8 @@ enum {
 tg_sb_call *tg_sb_renew_locks(tg_sb_management *management, const tg_sb_caller *caller,
                               const tg_sb_lock_token *tokens, size_t count);
 
-/* Whether a batch has been refused, so that each of its locks now takes a request. */
+/* Whether the entity has refused to renew several locks at once, as a partitioned one does. From
+ * then on, each lock takes a request of its own. */
 bool tg_sb_management_renews_singly(const tg_sb_management *management);
 
 /* Result: the expiry timestamp. */

@@ -15,7 +15,8 @@ enum {
 
 struct tg_sb_request {
     tg_sb_node *node;
-    /* Also the delivery's token, since an outcome may come after the request has ended. */
+    /* The message id, and also the token of its delivery. A pointer would not do there, as the
+     * delivery's outcome may come after the request is freed. */
     uintptr_t id;
     tg_bytes sections;
     void (*replied)(void *context, const tg_sb_reply *reply);
@@ -33,7 +34,7 @@ struct tg_sb_node {
     size_t reply_limit;
     tg_amqp_waiter waiter;
     tg_amqp_link *sender, *receiver; /* both or neither */
-    bool listening;                  /* replies have a way back */
+    bool listening;                  /* the reply link is attached, and its credit has gone out */
     tg_timer credit_sent;
     char reply_to[48];
     uintptr_t last_id;
@@ -81,7 +82,8 @@ static void drop_links(tg_sb_node *node)
     tg_timer_cancel(node->settings->sched, &node->credit_sent);
 }
 
-/* What the callbacks ask anew is left for the next pair of links. */
+/* Fails every pending request. A request that one of the callbacks makes is not failed with them,
+ * but waits for the next pair of links. */
 static void fail_all(tg_sb_node *node, const tg_error *error)
 {
     drop_links(node);
@@ -100,7 +102,8 @@ static void time_out(tg_timer *timer)
     tg_error error;
     tg_fail(&error, TG_ERROR_TIMEOUT, "%s did not answer within %s", node->address,
             tg_duration_text(node->settings->timeout_ns).text);
-    /* Links have been seen to go silent without a detach. */
+    /* Service Bus's links have been seen to go silent without a detach. If no reply at all has come
+     * since this request, the links are replaced. */
     if (node->sender && node->replies == request->replies_before)
         fail_all(node, &error);
     else
@@ -226,7 +229,7 @@ static void on_reply(void *context, const tg_amqp_transfer *transfer)
     if (tg_amqp_link_credit(node->receiver) < REPLY_CREDIT / 2)
         tg_amqp_link_set_credit(node->receiver, REPLY_CREDIT);
 
-    /* A reply that cannot be read may be to any request. */
+    /* An unreadable reply has no correlation id to go by, so it fails every pending request. */
     tg_message message = {0};
     tg_error error;
     if (transfer->oversized) {

@@ -16,7 +16,7 @@ char *tg_sb_sas_sign(const char *audience, const char *key_name, const char *key
     tg_url_escape(&text, audience);
     tg_buf_printf(&text, "\n%" PRId64, expiry_unix_s);
     unsigned char digest[SHA256_DIGEST_LENGTH], base64[2 * SHA256_DIGEST_LENGTH];
-    /* The key looks like base64, but it is its text that signs. */
+    /* The key looks like base64, but is not decoded: its text is the HMAC key. */
     TG_ASSERT(HMAC(EVP_sha256(), key, (int)strlen(key), (const unsigned char *)text.data, text.len,
                    digest, NULL) != NULL);
     EVP_EncodeBlock(base64, digest, sizeof digest);

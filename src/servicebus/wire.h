@@ -15,11 +15,13 @@
 /* The message annotation that schedules a message. */
 #define TG_SB_DUE_ANNOTATION "x-opt-scheduled-enqueue-time"
 
-/* What an address names. Case is ignored. */
+/* Whether the address is TOPIC/subscriptions/NAME, in any letter case. */
 bool tg_sb_is_subscription(const char *address);
 
 /* Writes "Subscriptions" as the SDKs do, in place. Azure ignores case, but emulators do not. */
 void tg_sb_spell_address(char *address);
+
+/* Whether the address ends in /$DeadLetterQueue, in any letter case. */
 bool tg_sb_is_dead_letter_queue(const char *address);
 
 /* Fills in a peek-lock receiver's attach. With `sessions` it asks for `session_id` or, if that is
