@@ -75,7 +75,7 @@ static tg_check_status test_drain(tester *self)
         return TG_CHECK_FAILED;
     if (tg_trial_wait(trial, 1, LINGER_NS))
         return saw(self, TG_CHECK_WARNING, "a message was delivered after the drain");
-    /* One that is locked for the old link does not come on a new one. */
+    /* If the broker had locked the message for the drained link, a new link would not get it. */
     tg_trial_detach(trial);
     if (!tg_trial_attach(trial))
         return TG_CHECK_FAILED;

@@ -135,7 +135,7 @@ tg_amqp_conn *tg_client_authorize(tg_client *client, const char *address, tg_err
     return self.conn;
 }
 
-/* Stores the address, and tells whether it is another than before. */
+/* Stores the address, and returns whether it differs from the one stored before. */
 static bool readdress(char **stored, const char *address)
 {
     const bool changed = !*stored || strcmp(*stored, address) != 0;

@@ -63,20 +63,23 @@ TG_MUST_USE bool tg_client_is_up(const tg_client *client, tg_error *error);
 /* Runs the loop until *done. False if the connection is lost first. */
 TG_MUST_USE bool tg_client_await(tg_client *client, const bool *done, tg_error *error);
 
-/* Lets time pass, while the connection is looked after. */
+/* Sleeps with the loop running, so that heartbeats go on. A stop or a lost connection ends it
+ * early. */
 void tg_client_sleep(tg_client *client, uint64_t until_ns);
 
 /* False, as interrupted, after tg_client_stop(). */
 TG_MUST_USE bool tg_client_may_go_on(const tg_client *client, tg_error *error);
 
-/* Starts over if the connection is lost or was left untended: nothing may be attached. */
+/* Connects, or reconnects if the connection is lost or the loop has not run for so long that the
+ * broker may have dropped it. That ends every link, so call it only with none attached. */
 TG_MUST_USE bool tg_client_connect(tg_client *client, tg_error *error);
 
 /* Waits until the address may be attached. */
 TG_MUST_USE tg_amqp_conn *tg_client_authorize(tg_client *client, const char *address,
                                               tg_error *error);
 
-/* Both last until the next is asked for, or until tg_client_connect(). */
+/* Each result is cached. It is valid until that function is called with another address, or until
+ * tg_client_connect(). */
 tg_sb_management *tg_client_management(tg_client *client, const char *address);
 tg_amqp_sender *tg_client_sender(tg_client *client, const char *address);
 
@@ -90,7 +93,7 @@ typedef struct tg_client_reply {
     tg_client *client;
     bool arrived;
     tg_error error;
-    tg_value result; /* in `storage`, so that its reader may take its time */
+    tg_value result; /* copied into `storage`, so it outlasts the callback */
     tg_buf storage;
 } tg_client_reply;
 
@@ -118,7 +121,7 @@ typedef struct tg_client_link {
     const char *address; /* borrowed while it attaches */
     tg_amqp_link *amqp;  /* NULL once it is closed */
     bool answered;
-    tg_error error; /* why it was */
+    tg_error error; /* why it was closed */
 } tg_client_link;
 
 /* A receiver starts with no credit. The error is the broker's own. */
@@ -150,8 +153,8 @@ typedef struct tg_parcel {
     tg_timer retry;
 } tg_parcel;
 
-/* Empties `message` before `sent` runs. Later parcels overtake one that is sent again, so a caller
- * that minds says not to `persist`. */
+/* With `persist`, a throttled send is tried again, and later parcels may overtake it. So pass false
+ * where order matters. `message` is emptied before `sent` runs. */
 void tg_parcel_send(tg_parcel *parcel, tg_client *client, tg_amqp_sender *sender, bool persist);
 
 /* Ends a send with no callback, and empties `message`. The message may still arrive. */
@@ -170,8 +173,8 @@ TG_MUST_USE bool tg_client_browse(tg_client *client, const char *address, int64_
 
 /* assumptions.c */
 
-/* Reports on each, with messages of its own. False if the queue, which must be empty, does not let
- * it go on. */
+/* Tests each assumption about Service Bus by sending messages through `queue`, which must be empty,
+ * and reports the findings. False if a fault kept the tests from finishing. */
 TG_MUST_USE bool tg_client_test_assumptions(tg_client *client, const char *queue,
                                             tg_finding_fn report, void *context, tg_error *error);
 

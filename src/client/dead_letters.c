@@ -19,7 +19,8 @@ static bool strip_suffix(char *address, const char *suffix)
     return true;
 }
 
-/* Finds the queue where a receiver with these options puts dead letters, and whose they must be. */
+/* Sets the job's `address` to the queue where a receiver with these options puts dead letters. If
+ * other sources may share that queue, the filter is set to take only this source's. */
 static bool locate(tg_sweep_job *job, bool needs_source, tg_error *error)
 {
     const tg_client *client = job->client;
@@ -140,13 +141,14 @@ static bool check_selection(const tg_sweep_job *job, tg_error *error)
                    "cannot select by age or sequence number: only Service Bus stamps those");
 }
 
-/* Only a queue can be received from under the name that it is sent to. */
+/* Tells a queue from a topic by attaching a receiver, which a topic refuses. */
 static bool check_is_queue(const tg_sweep_job *job, tg_error *error)
 {
     tg_error refusal;
     if (tg_client_probe(job->client, job->to, true, &refusal) || tg_client_wants_sessions(&refusal))
         return true;
-    /* The source forwarded these messages the first time too. */
+    /* A queue that auto-forwards refuses receivers too. If it is the source, it forwarded these
+     * messages the first time as well, so replaying through it is safe. */
     if (job->to == job->origin && refusal.code == TG_ERROR_NOT_ALLOWED &&
         strstr(refusal.text, "auto-forwarding"))
         return true;

@@ -13,8 +13,9 @@ typedef enum origin {
     ORIGIN_UNKNOWN,
 } origin;
 
-/* Our own record comes first: a broker's may be of a queue that the message passed on its way. A
- * retry copy counts for the queue that it died in, and for the one where it first failed. */
+/* Whether the dead letter came from the source. Our own property is trusted before the broker's
+ * record, which may name a queue that the message only passed through. A retry copy belongs both to
+ * the queue that it died in and to the one where it first failed. */
 static origin origin_of(const tg_filter *self, const tg_message *message)
 {
     tg_value last = tg_message_property(message, TG_SB_SOURCE_PROPERTY);

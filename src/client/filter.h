@@ -17,7 +17,7 @@ typedef struct tg_filter {
     tg_buf scratch;
 } tg_filter;
 
-/* The limit is the caller's business. */
+/* Whether the message is selected. The selection's `limit` is left to the caller to apply. */
 bool tg_filter_takes(tg_filter *self, const tg_message *message);
 void tg_filter_fini(tg_filter *self);
 

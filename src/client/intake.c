@@ -12,7 +12,8 @@ enum {
     UNCONFIRMED_MAX = 4000
 };
 
-/* The copy that takes a worn message's place, should it be passed. */
+/* A copy of a message that is_worn(). If the message is passed, the copy is sent to the same queue
+ * and the original deleted, since a release might make the broker drop it. */
 typedef struct spare {
     tg_parcel parcel;
     tg_taken *taken;

@@ -18,7 +18,8 @@ typedef struct tg_intake {
     /* The owner sets these, and zeroes the rest. */
     /* Must claim or pass `taken`. `message` is borrowed, and NULL if it is oversized. */
     void (*arrived)(struct tg_intake *self, tg_taken *taken, const tg_message *message);
-    /* A claimed message is deleted or, with an error and at any time, no longer ours. */
+    /* A claimed message has been deleted; or, with an error, its deletion failed or its lock was
+     * lost, which can happen at any time. */
     void (*ended)(void *claimant, const tg_error *error);
 
     tg_client_link link; /* the owner gives it credit */
@@ -38,7 +39,8 @@ typedef struct tg_intake {
 TG_MUST_USE bool tg_intake_open(tg_intake *self, tg_client *client, const char *address,
                                 tg_error *error);
 
-/* Hands back all that is passed, and waits for the broker's word. Nothing may be claimed. */
+/* Releases every passed message, and waits for the broker to confirm. No message may still be
+ * claimed. */
 void tg_intake_close(tg_intake *self);
 
 void tg_taken_claim(tg_taken *taken, void *claimant);

@@ -1,4 +1,4 @@
-/* Sends that outlast throttling, which on Service Bus Standard meets any burst. */
+/* Sends that are retried when throttled, as any burst is on Service Bus's Standard tier. */
 #include "client/core.h"
 
 #define RETRY_CAP_NS (10 * TG_SECOND)

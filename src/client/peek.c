@@ -1,9 +1,9 @@
 /* Reading a Service Bus entity page by page.
  *
- * A sequence number starts with its partition. A partitioned entity answers a peek from whichever
- * partition it likes, among those that have a message at or past the number that was asked for. So
- * each partition has a place of its own, and an answer from a higher one proves nothing about it.
- */
+ * The top 16 bits of a sequence number are its partition. A partitioned entity answers a peek from
+ * any partition that has a message at or past the number asked for. A peek from message 5 of
+ * partition 0 may thus be answered from partition 3, although partition 0 has more. So each
+ * partition has its own cursor, and is asked for repeatedly before it counts as finished. */
 #include "client/core.h"
 #include "servicebus/wire.h"
 
@@ -13,8 +13,9 @@
 enum {
     PAGE_MAX = 250, /* the broker's own limit */
     PARTITIONS_MAX = 256,
-    /* A partition is through after this many answers in a row for each one that could give them. If
-     * they take turns at random, that leaves a message unseen once in 20,000 times. */
+    /* A partition counts as finished after this many pages in a row with nothing new, times the
+     * number of partitions that could have answered. If the broker picks among them at random, that
+     * leaves a message unseen about once in 20,000 times. */
     PATIENCE = 10,
 };
 
@@ -29,7 +30,7 @@ typedef struct browser {
     void *context;
     uint64_t selected;
     bool is_stopped;
-    bool has_news; /* the latest page */
+    bool has_news; /* the latest page had a message that we had not seen */
     size_t count;
     partition partitions[PARTITIONS_MAX]; /* rising; the first is that of the starting number */
 } browser;

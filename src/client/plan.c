@@ -102,7 +102,8 @@ typedef struct reviewer {
     uint64_t limit;
 } reviewer;
 
-/* One that was enqueued since is a replay that has come back, or has nothing to do with the run. */
+/* A message enqueued after the plan was made was not missed: it is a replay that has failed again,
+ * or has nothing to do with the run. */
 static bool note_missed(const tg_message *message, int64_t sequence_number, bool selected,
                         void *context)
 {

@@ -17,16 +17,17 @@ typedef enum tg_plan_state {
     TG_PLAN_OVER,
 } tg_plan_state;
 
-/* Where the selected message before it in its session is. */
+/* The state of the previous selected message of the same session, which must be dealt with
+ * first. */
 typedef enum tg_plan_turn {
-    TG_TURN_NOW, /* dealt with, or there is none */
-    TG_TURN_SOON,
-    TG_TURN_UNSEEN,
+    TG_TURN_NOW,    /* dealt with, or there is none */
+    TG_TURN_SOON,   /* in hand */
+    TG_TURN_UNSEEN, /* yet to arrive */
 } tg_plan_turn;
 
 typedef struct tg_plan_entry {
     int64_t sequence_number;
-    uint32_t next; /* in its session: an index, or 0 */
+    uint32_t next; /* the index of its session's next entry, or 0 */
     uint16_t slot; /* while in hand */
     uint8_t state; /* a tg_plan_state */
     uint8_t turn;  /* a tg_plan_turn */
@@ -46,7 +47,8 @@ typedef struct tg_plan {
 TG_MUST_USE bool tg_plan_make(tg_plan *plan, tg_sweep_job *job, tg_error *error);
 void tg_plan_fini(tg_plan *plan);
 
-/* After the sweep: looks again where a peek may have hidden messages, which count as unreached. */
+/* After the sweep of a partitioned entity, whose peeks can miss a partition (see peek.c): peeks
+ * again, and counts as unreached the selected messages that the plan lacked. */
 TG_MUST_USE bool tg_plan_count_missed(const tg_plan *plan, tg_sweep_job *job, tg_error *error);
 
 /* NULL for a message that is not selected. */

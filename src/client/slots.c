@@ -17,7 +17,8 @@ static tg_slot *successor(const tg_slot *held)
     return next && next->state == TG_PLAN_IN_HAND ? &self->slots[next->slot] : NULL;
 }
 
-/* Its followers wait for their turn again. */
+/* Puts the other messages of the batch that `first` leads back to waiting. After a refusal, each is
+ * then sent singly. */
 static void break_up_batch(tg_slot *first, bool refused)
 {
     tg_slot *member = first;
@@ -65,13 +66,15 @@ void tg_slots_hold_back(tg_sweeper *self, tg_plan_entry *entry)
     }
 }
 
-/* Where a message counts from when it is dealt with until it is gone. */
+/* The tally's counter for a message that has been dealt with but not yet deleted. A purge has done
+ * nothing to it by then, so there it still counts as unreached. */
 static uint64_t *lingering(const tg_sweeper *self)
 {
     return self->sender || self->feed ? &self->tally->undeleted : &self->tally->unreached;
 }
 
-/* It has been dealt with, and will be deleted when it comes again. */
+/* The message was dealt with, but its lock was lost before the deletion. When the broker delivers
+ * it again, it is deleted without being replayed twice. */
 static void expect_again(tg_slot *held)
 {
     held->sweeper->expected++;
@@ -153,7 +156,8 @@ static void on_sent(tg_parcel *parcel, const tg_error *error)
             succeed(member);
         succeed(member);
     } else if (error->code == TG_ERROR_NOT_ALLOWED && held->followers > 0) {
-        /* One by one, they show whether it was the batch or a message, and which. */
+        /* Sending the messages singly shows whether the batch was refused or one of them, and
+         * which. */
         break_up_batch(held, true);
         held->alone = true;
         held->phase = TG_SLOT_WAITING;
@@ -217,8 +221,9 @@ void tg_slots_take(tg_sweeper *self, tg_plan_entry *entry, tg_taken *taken,
         tg_plan_next(&self->plan, entry)->turn = TG_TURN_SOON;
 }
 
-/* Sends that are under way together could overtake one that is refused. So the messages of a
- * session that are in hand go in one batch. Returns how many went. */
+/* Sends the copy of `first`, with up to `most` - 1 that follow it in its session, as one batch.
+ * Were they separate sends, a later one could be accepted after an earlier one was refused,
+ * breaking the session's order. Returns how many went. */
 static uint32_t send_copies(tg_slot *first, uint64_t most)
 {
     tg_parcel *parcel = &first->parcel;
@@ -265,7 +270,8 @@ void tg_slots_start_ready(tg_sweeper *self)
     const uint64_t batch_max =
         rate ? TG_MIN(rate / 10, TG_SB_BATCH_MESSAGES) : TG_SB_BATCH_MESSAGES;
     const uint64_t now_ns = self->client->sched->now_ns;
-    /* What a late timer held up is made good, but not a long wait. */
+    /* The rate may catch up by 5 ms, for a timer that fired late. Time spent idle earns no
+     * burst. */
     self->next_start_ns = TG_MAX(self->next_start_ns, now_ns - TG_MIN(now_ns, 5 * TG_MILLISECOND));
     for (tg_list *node; self->next_start_ns <= now_ns && (node = tg_list_pop(&self->ready));) {
         tg_slot *held = TG_CONTAINER_OF(node, tg_slot, node);

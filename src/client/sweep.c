@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 enum {
-    WINDOW_LEAST = 16 /* under a low rate, which would only keep the others locked */
+    /* A low --rate shrinks the window, as messages that wait for their turn only hold locks; but
+     * not below this. It is also the window for each handler slot. */
+    WINDOW_LEAST = 16
 };
 
 static void on_arrived(tg_intake *intake, tg_taken *taken, const tg_message *message)
@@ -36,7 +38,9 @@ static void tick(tg_sweeper *self)
     }
 }
 
-/* What has begun is seen through, unless the link is gone and nothing can be deleted any more. */
+/* After a failure or a stop, gives up the messages whose work has not begun. Sends and handler
+ * calls that are under way may finish, unless the link is gone, since their messages could then not
+ * be deleted anyway. */
 static void wind_down(tg_sweeper *self)
 {
     const bool broken = !self->intake.link.amqp;

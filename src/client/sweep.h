@@ -1,4 +1,13 @@
-/* Taking dead letters off their queue. The client's thread only. */
+/* A sweep is one run of `dlq replay` or `dlq purge`. The client's thread only.
+ *
+ * AMQP cannot receive a chosen message, so a sweep receives the queue from its head. A selected
+ * message gets a slot (slots.c), where it is copied or handled, and then deleted. Any other is
+ * "passed": it stays locked until the end, and is then released (intake.h).
+ *
+ * For example, the queue holds 1 to 5, and 2 and 4 are selected. On Service Bus a peek finds that
+ * out first (plan.h), so the sweep receives 1 to 4, deletes 2 and 4, and releases 1 and 3. Other
+ * brokers cannot peek, so there the sweep is "blind": it receives all five, and ends when no more
+ * come. */
 #ifndef TG_CLIENT_SWEEP_H
 #define TG_CLIENT_SWEEP_H
 
@@ -21,11 +30,12 @@ typedef struct tg_sweep_job {
     uint64_t reported_ns;
 } tg_sweep_job;
 
-/* Both are false if they had to stop, and otherwise leave it to the tally to say what is left. */
+/* Both are false if a fault or the user stopped the sweep. True does not mean that every message is
+ * done: the tally says that. */
 TG_MUST_USE bool tg_sweep_planned(tg_sweep_job *job, tg_error *error);
 TG_MUST_USE bool tg_sweep_blind(tg_sweep_job *job, tg_error *error);
 
-/* Asks the user, and then connects. */
+/* Asks the user to confirm, and then reconnects if the answer took long. */
 TG_MUST_USE bool tg_sweep_confirm(const tg_sweep_job *job, tg_error *error);
 
 /* Tells the user the tally, if a tick has passed. */

@@ -1,7 +1,8 @@
 /* A sweep on a broker that cannot peek: it judges each message as it comes, until no more come.
  *
- * A drain alone does not show that. ActiveMQ answers one while it still reads from its store, and a
- * router before it has asked the broker behind it. So the credit first stands for a while. */
+ * An answered drain does not prove that the queue is empty. ActiveMQ answers one while it still
+ * reads from its store, and a router before it has asked the broker behind it. So the sweep first
+ * waits out a quiet time with credit given, and ends only if a drain then brings nothing either. */
 #include "brokers/copy.h"
 #include "client/sweeper.h"
 
@@ -14,9 +15,10 @@ enum {
 typedef struct searcher {
     tg_sweeper sweeper;
     size_t largest_message;
-    uint64_t drained_ns; /* when the drain began that may be the last; 0 if there is none */
-    bool has_news;       /* since then */
-    /* By priority: a copy of this run has come, so all that follow are newer than the run. */
+    uint64_t drained_ns; /* when the present drain began; 0 if there is none */
+    bool has_news;       /* a message from before this run has come since that drain began */
+    /* For each priority: a copy that this run made has come back, so every later message of that
+     * priority was also enqueued after the run began, and is not part of it. */
     bool is_through[UINT8_MAX + 1];
 } searcher;
 
@@ -64,8 +66,9 @@ static void sort(tg_sweeper *sweeper, tg_taken *taken, const tg_message *message
         tg_taken_pass(taken);
 }
 
-/* What is received in vain may be charged for it, so the credit starts at one and grows with the
- * work that has gone well. */
+/* Some brokers count a delivery against a message even if we release it untouched. So credit starts
+ * at one and grows with each message done or passed, and a run that fails at once costs few
+ * messages a delivery. */
 static uint64_t credit_for(const searcher *self)
 {
     const tg_sweeper *sweeper = &self->sweeper;
@@ -100,7 +103,8 @@ static void ask(tg_sweeper *sweeper)
         sweeper->receiving = false;
     self->drained_ns = 0;
     tg_sweeper_ask_for(sweeper, credit_for(self));
-    /* A broker may send no more until it has some settled. */
+    /* Silence proves nothing while we are working on messages: a broker may send no more until some
+     * are settled. */
     if (sweeper->in_hand > 0 || sweeper->intake.requeuing > 0)
         sweeper->heard_ns = now_ns;
     if (sweeper->receiving &&

@@ -8,7 +8,9 @@
 typedef struct follower {
     tg_sweeper sweeper;
     uint64_t received;
-    uint64_t in_vain; /* arrivals since the last that was new to the plan */
+    /* Arrivals within the plan's range since an awaited message last came. If this keeps growing,
+     * locks are running out and the same messages are coming round again. */
+    uint64_t in_vain;
 } follower;
 
 static void sort(tg_sweeper *sweeper, tg_taken *taken, const tg_message *message)
@@ -19,7 +21,8 @@ static void sort(tg_sweeper *sweeper, tg_taken *taken, const tg_message *message
     const int64_t last = plan->entries[plan->count - 1].sequence_number;
     tg_plan_entry *entry = message ? tg_plan_find(plan, number) : NULL;
     self->received++;
-    /* Partitions are in no order among themselves. */
+    /* On a partitioned entity, a high number says nothing of what the other partitions still
+     * hold. */
     sweeper->passed |= number >= last && !plan->is_partitioned;
     if (number <= last || (plan->is_partitioned && self->received <= plan->span))
         sweeper->heard_ns = sweeper->client->sched->now_ns;

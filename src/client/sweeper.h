@@ -6,8 +6,8 @@
 #include "client/intake.h"
 #include "client/plan.h"
 
-/* How long a planned message is awaited once a later one has come. The queue is in the order of
- * dead-lettering, which is close to that of the sequence numbers. */
+/* How long to wait for a planned message once one with a higher sequence number has come. The queue
+ * is in the order of dead-lettering, which is only roughly that of the numbers. */
 #define TG_STRAGGLER_NS (500 * TG_MILLISECOND)
 
 typedef enum tg_slot_phase {
@@ -26,10 +26,10 @@ typedef struct tg_slot {
     tg_taken *taken; /* NULL once its lock is lost */
     uint64_t taken_ns;
     tg_buf copy;
-    tg_repair *repair;  /* which has the copy meanwhile; or NULL */
+    tg_repair *repair;  /* the running repair, which has taken `copy`; or NULL */
     tg_parcel parcel;   /* the copy on its way, or a batch that starts with it */
-    uint32_t followers; /* the next of its session that are in that batch */
-    bool alone;         /* it was in a batch that was refused */
+    uint32_t followers; /* how many later messages of its session are in that batch */
+    bool alone;         /* send it singly, as a batch with it in was refused */
 } tg_slot;
 
 typedef struct tg_sweeper {
@@ -50,17 +50,17 @@ typedef struct tg_sweeper {
     uint32_t window, in_hand;
     tg_list free, ready;
     uint64_t expected; /* entries of the plan that have yet to arrive */
-    uint64_t heard_ns; /* of the last message that could have been one to wait for */
+    uint64_t heard_ns; /* when a message last arrived that suggests that wanted ones may follow */
     uint64_t next_start_ns, next_tick_ns;
     uint32_t unavailable;
     bool receiving;
-    bool passed;      /* the last of the plan has come, or a later one */
+    bool passed;      /* the plan's last message, or a later one, has arrived */
     tg_error failure; /* the reason to stop; its code is 0 until then */
 } tg_sweeper;
 
 /* sweep.c */
 
-/* Receives until `ask` has ended that, and sees every message in hand through. */
+/* Receives until `ask` clears `receiving`, and then finishes every message in hand. */
 TG_MUST_USE bool tg_sweeper_run(tg_sweeper *self, tg_error *error);
 
 /* Raises the link's credit to this. */
@@ -81,7 +81,8 @@ void tg_slots_start_ready(tg_sweeper *self);
 /* Gives the message up: it stays in the queue. */
 void tg_slot_leave(tg_slot *held);
 
-/* Gives up `entry` and the rest of its session, as none of them may overtake the one before. */
+/* Leaves `entry` and the later messages of its session in the queue. An earlier message of the
+ * session failed or never came, and replaying these would break the session's order. */
 void tg_slots_hold_back(tg_sweeper *self, tg_plan_entry *entry);
 
 /* The events of the intake and of the feed. */

@@ -259,7 +259,8 @@ bool tg_trial_begin(tg_trial *self)
     return true;
 }
 
-/* One that is refused comes again, at worst when its lock has run out. */
+/* If a completion is refused, the message is delivered again, at the latest when its lock runs
+ * out. */
 static void complete_ours(tg_trial *self)
 {
     for (tg_arrival *each = self->arrivals; each < self->arrivals + self->count; each++) {

@@ -1,8 +1,9 @@
 /* Messages of our own on a user's scratch queue, moved one step at a time to see what Service Bus
- * does. It works on the bare link, as the lock keeper and the settler would mend what is being
- * tested. The client's thread only.
+ * does. It works on the bare link, since the receiver's lock renewal and settlement retries would
+ * hide the behaviour under test. The client's thread only.
  *
- * Whatever returns false has set `fault`, unless it says otherwise. After that nothing is sent. */
+ * A function that returns false has set `fault`, unless its comment says otherwise. After a fault
+ * nothing is sent. */
 #ifndef TG_CLIENT_TRIAL_H
 #define TG_CLIENT_TRIAL_H
 
