@@ -38,9 +38,9 @@ static void tick(tg_sweeper *self)
     }
 }
 
-/* After a failure or a stop, gives up the messages whose work has not begun. Sends and handler
- * calls that are under way may finish, unless the link is gone, since their messages could then not
- * be deleted anyway. */
+/* After a failure or a stop, gives up the messages that are waiting, being repaired or backing off.
+ * Sends and handler calls that are under way may finish, unless the link is gone, since their
+ * messages could then not be deleted anyway. */
 static void wind_down(tg_sweeper *self)
 {
     const bool broken = !self->intake.link.amqp;

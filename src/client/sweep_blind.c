@@ -67,8 +67,8 @@ static void sort(tg_sweeper *sweeper, tg_taken *taken, const tg_message *message
 }
 
 /* Some brokers count a delivery against a message even if we release it untouched. So credit starts
- * at one and grows with each message done or passed, and a run that fails at once costs few
- * messages a delivery. */
+ * at one and grows with each message done or passed: a run that fails at once has then received
+ * only a few. */
 static uint64_t credit_for(const searcher *self)
 {
     const tg_sweeper *sweeper = &self->sweeper;

@@ -29,7 +29,7 @@ typedef struct tg_slot {
     tg_repair *repair;  /* the running repair, which has taken `copy`; or NULL */
     tg_parcel parcel;   /* the copy on its way, or a batch that starts with it */
     uint32_t followers; /* how many later messages of its session are in that batch */
-    bool alone;         /* send it singly, as a batch with it in was refused */
+    bool alone;         /* it was in a refused batch, so it is sent by itself */
 } tg_slot;
 
 typedef struct tg_sweeper {

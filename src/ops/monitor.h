@@ -10,16 +10,15 @@
 typedef struct tg_monitor {
     const tg_team *team;
     const char *endpoint;
-    const char *name; /* The route sets these two. `name` is NULL for a route that has none. */
+    /* The route sets these two. `name` is NULL for a route that has none. */
+    const char *name;
     tg_receiver *receiver;
     uint64_t started_ns;
     /* Written by the breaker's observer, so by one thread at a time. Isolated counts as open. */
     tg_counter transitions[TG_CIRCUIT_ISOLATED][TG_CIRCUIT_ISOLATED];
     tg_bulletin opened;
-    tg_reasons
-        /* Dead-letter reasons that have been given a label, which they keep. Only /metrics uses
-         * it. */
-        labels;
+    /* The dead-letter reasons that have been given a label. Only the metrics server uses it. */
+    tg_reasons labels;
 } tg_monitor;
 
 /* Before the team's breaker is shared. The arguments must outlive the monitor. */

@@ -22,7 +22,7 @@ struct tg_credential {
     bool fetching;
     uint64_t fetches;       /* finished */
     tg_error error;         /* of the last one; its code is 0 after a success */
-    uint64_t hold_until_ns; /* no new fetch begins before this */
+    uint64_t hold_until_ns; /* until then, that fetch's result answers further orders */
     tg_token token;         /* of the last success */
     /* The token's serial, which is `fetches` at its fetch; and when it falls due for renewal. */
     uint64_t serial;

@@ -11,10 +11,9 @@
 #define RABBITMQ_PREFIX "vhost:"
 
 enum {
-    DETOURS_MAX =
-        /* The most redirects, and redials to add or drop the prefix, in one round. Without a limit,
-         * two brokers that redirect to each other would keep us dialling for ever. */
-        8
+    /* The most redirects, and redials to add or drop the prefix, in one round. Without a limit, two
+     * brokers that redirect to each other would keep us dialling for ever. */
+    DETOURS_MAX = 8
 };
 
 static tg_itinerary *self_of(tg_amqp_guide *guide)
