@@ -17,8 +17,9 @@ TABLE = "The whole bill: tripgate and your service together"
 NODE, PYTHON, RABBITMQ = "Node", "Python, TLS", "Node, RabbitMQ"
 COLUMNS, DOCUMENTS, OWN = "Into PostgreSQL", "With the whole order", "Without the service"
 JS_SDK, PYTHON_SDK, AMQPLIB = "JavaScript SDK", "Python SDK", "amqplib"
-OURS, SINGLE = "tripgate", "tripgate, no batches"
-BATCHED = ["--batch=200", f"--concurrency={BATCHES}", "--prefetch=0"]
+OURS, STRINGS, SINGLE = "tripgate", "tripgate, string bodies", "tripgate, no batches"
+AS_STRINGS = ["--batch=200", f"--concurrency={BATCHES}", "--prefetch=0"]
+BATCHED = [*AS_STRINGS, "--json-bodies"]
 UNBATCHED = ["--concurrency=64"]
 NEW_TABLE = """
     DROP TABLE IF EXISTS orders;
@@ -79,6 +80,7 @@ def heats(base: Setup) -> Iterator[Heat]:
     yield heat(NODE, base, {
         JS_SDK: (from_load(sdk), 40_000),
         SINGLE: (from_load(single), 40_000),
+        STRINGS: (from_load(replace(batched, flags=AS_STRINGS)), 200_000),
         OURS: (from_load(batched), 200_000),
     })
     yield heat(OWN, base, {

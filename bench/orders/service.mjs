@@ -22,13 +22,13 @@ async function handleOne(request) {
 
 /** @param {Request} request */
 async function handleBatch(request) {
-  /** @type {{id: string, body: string}[]} */
+  /** @type {{id: string, body?: string, body_json?: import('./work.mjs').Parsed['order']}[]} */
   const messages = JSON.parse(await read(request));
   const orders = [];
   const results = [];
-  for (const [index, { id, body }] of messages.entries()) {
+  for (const [index, { id, body = '', body_json: order }] of messages.entries()) {
     try {
-      orders.push({ id, order: JSON.parse(body) });
+      orders.push({ id, order: order ?? JSON.parse(body) });
     } catch {
       results.push({ index, verdict: 'dead-letter', reason: 'NotJson' });
     }

@@ -16,7 +16,8 @@ class OrderHandler(Handler):
         results = []
         for index, message in enumerate(json.loads(body)):
             try:
-                orders.append((message["id"], json.loads(message["body"])))
+                order = message.get("body_json") or json.loads(message.get("body", ""))
+                orders.append((message["id"], order))
             except ValueError:
                 results.append({"index": index, "verdict": "dead-letter", "reason": "NotJson"})
         with tally_lock:

@@ -8,6 +8,7 @@
  * that is full of them stays as it is, or it would grow threefold. */
 #include "base/json_string.h"
 
+#include "base/json_reader.h"
 #include "base/utf8.h"
 
 enum {
@@ -229,4 +230,33 @@ bool tg_json_append_string(tg_buf *out, tg_bytes text)
     }
     out->data[out->len++] = '"';
     return true;
+}
+
+/* In JSON, a character beyond ASCII can only be within a string, where its escape means the same.
+ */
+bool tg_json_append_value(tg_buf *out, tg_bytes text)
+{
+    tg_json json = tg_json_of_any_depth(text);
+    const tg_bytes value = tg_json_skip(&json);
+    if (tg_json_finish(&json) != TG_JSON_FINE)
+        return false;
+    const size_t start = out->len;
+    size_t at = 0;
+    for (size_t strays_left = value.len / BYTES_PER_STRAY; strays_left > 0; strays_left--) {
+        const size_t ascii = tg_ascii_length((tg_bytes){value.data + at, value.len - at});
+        tg_buf_append(out, (tg_bytes){value.data + at, ascii});
+        at += ascii;
+        uint32_t point;
+        const size_t size = at < value.len ? tg_utf8_read(value, at, &point) : 0;
+        if (size == 0)
+            break;
+        out->len =
+            (size_t)(put_escape(tg_buf_reserve(out, 2 * (size_t)GROWTH_MAX), point) - out->data);
+        at += size;
+    }
+    const tg_bytes rest = {value.data + at, value.len - at};
+    const bool is_valid = tg_utf8_is_valid(rest);
+    tg_buf_append(out, rest);
+    out->len = is_valid ? out->len : start;
+    return is_valid;
 }

@@ -11,22 +11,28 @@ size_t tg_text_control(tg_bytes text, uint32_t *point)
     return steers ? size : 0;
 }
 
+size_t tg_ascii_length(tg_bytes text)
+{
+    size_t at = 0;
+    for (uint64_t word; text.len - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, text.data + at, sizeof word);
+        if (word & UINT64_C(0x8080808080808080))
+            break;
+    }
+    while (at < text.len && (uint8_t)text.data[at] < 0x80)
+        at++;
+    return at;
+}
+
 bool tg_utf8_is_valid(tg_bytes text)
 {
     uint32_t point;
-    for (size_t at = 0; at < text.len;) {
-        uint64_t word;
-        if (text.len - at >= sizeof word) {
-            memcpy(&word, text.data + at, sizeof word);
-            if (!(word & UINT64_C(0x8080808080808080))) { /* all ASCII */
-                at += sizeof word;
-                continue;
-            }
-        }
-        const size_t size = tg_utf8_read(text, at, &point);
+    for (size_t at = 0, size; at < text.len; at += size) {
+        size = (uint8_t)text.data[at] < 0x80
+                   ? tg_ascii_length((tg_bytes){text.data + at, text.len - at})
+                   : tg_utf8_read(text, at, &point);
         if (size == 0)
             return false;
-        at += size;
     }
     return true;
 }

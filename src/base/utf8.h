@@ -31,6 +31,9 @@ static inline size_t tg_utf8_read(tg_bytes text, size_t at, uint32_t *point)
     return *point >= least[size] && tg_is_unicode(*point) ? size : 0;
 }
 
+/* How many of its first bytes are ASCII. */
+size_t tg_ascii_length(tg_bytes text);
+
 bool tg_utf8_is_valid(tg_bytes text);
 
 #endif

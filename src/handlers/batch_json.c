@@ -9,13 +9,14 @@ enum {
     ITEMS_MAX = 100000, /* what those can count; --batch allows fewer */
 };
 
-bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown)
+bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown,
+                          bool json_bodies)
 {
     const size_t start = out->len, count = tg_batch_size(call);
     for (size_t i = 0; i < count; i++) {
         tg_buf_append(out, (tg_bytes){i ? "," : "[", 1});
         const tg_metadata metadata = tg_metadata_of(tg_batch_item(call, i), shown);
-        if (TG_UNLIKELY(!tg_metadata_append_with_body(out, &metadata))) {
+        if (TG_UNLIKELY(!tg_metadata_append_with_body(out, &metadata, json_bodies))) {
             out->len = start;
             (void)tg_metadata_refuse(call, TG_METADATA_JSON_MAX);
             return false;

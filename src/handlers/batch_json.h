@@ -9,9 +9,10 @@ enum {
     TG_RESULTS_MAX = 4 * 1024 * 1024 /* bytes in a reply */
 };
 
-/* Appends the array, with no line break in it. False, with nothing appended and a cause on the
+/* Appends the array. False, with nothing appended and a cause on the
  * call, if a message's metadata is too large; the verdict is then TG_DEAD_LETTER. */
-TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown);
+TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown,
+                                      bool json_bodies);
 
 /* Gives each message that `{"results":[...]}` names its verdict, and returns TG_COMPLETE, as it
  * does for an empty reply or other JSON. For a malformed one it gives none, and returns TG_RETRY

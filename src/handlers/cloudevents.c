@@ -1,6 +1,5 @@
 #include "handlers/cloudevents.h"
 
-#include "base/json_reader.h"
 #include "base/json_string.h"
 #include "base/media_type.h"
 #include "base/utf8.h"
@@ -149,17 +148,6 @@ static bool append_trace(tg_buf *out, const tg_metadata *metadata, const tg_fact
              append_attribute(out, TG_LITERAL("tracestate"), tg_string_value(state), limit)));
 }
 
-/* Only a value that has been checked whole goes in as it is, so it cannot reach past its member. */
-static bool append_json_data(tg_buf *out, tg_bytes body)
-{
-    tg_json json = tg_json_of_any_depth(body);
-    const tg_bytes value = tg_json_skip(&json);
-    if (tg_json_finish(&json) != TG_JSON_FINE || !tg_utf8_is_valid(value))
-        return false;
-    tg_buf_append(out, value);
-    return true;
-}
-
 static bool is_text_type(tg_bytes type)
 {
     return tg_bytes_is_nocase(tg_bytes_cut(type, sizeof "text/" - 1), "text/") ||
@@ -171,7 +159,8 @@ static tg_bytes append_data(tg_buf *out, tg_bytes body, tg_bytes type)
 {
     const size_t start = out->len;
     tg_buf_append(out, TG_LITERAL(",\"data\":"));
-    if ((type.len == 0 || tg_media_type_has_syntax(type, "json")) && append_json_data(out, body))
+    if ((type.len == 0 || tg_media_type_has_syntax(type, "json")) &&
+        tg_json_append_value(out, body))
         return TG_LITERAL("application/json");
     if ((type.len == 0 || is_text_type(type)) && tg_json_append_string(out, body))
         return TG_LITERAL("text/plain");

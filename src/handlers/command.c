@@ -55,6 +55,7 @@ void *tg_command_new(tg_bytes spec, const tg_builtin_config *config, tg_error *e
         command->workers = config->workers;
         command->exits = exits;
         command->batches = config->batches;
+        command->json_bodies = config->json_bodies;
     }
     return command;
 }

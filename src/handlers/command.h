@@ -16,6 +16,7 @@ typedef struct tg_command {
     tg_pool *spawner;
     tg_property_choice shown;
     bool batches; /* even a lone message comes as a batch */
+    bool json_bodies;
 } tg_command;
 
 /* For a command that is no handler, and has no verdicts. Errors name `flag`. Borrows `properties`.

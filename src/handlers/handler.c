@@ -52,6 +52,13 @@ tg_builtin *tg_builtin_new(const tg_builtin_config *config, tg_error *error)
         tg_fail(error, TG_ERROR_INVALID, "--protocol is for an HTTP handler");
         return NULL;
     }
+    const bool has_array = config->protocol == TG_PROTOCOL_JSON ||
+                           (config->protocol == TG_PROTOCOL_PLAIN && config->batches);
+    if (config->json_bodies && !has_array) {
+        tg_fail(error, TG_ERROR_INVALID,
+                "--json-bodies is for the array that --batch or --protocol json sends");
+        return NULL;
+    }
     if (kind != &tg_http_kind && tg_builtin_wants_token(config)) {
         tg_fail(error, TG_ERROR_INVALID,
                 "--handler-token-command and --handler-scope are for an HTTP handler");

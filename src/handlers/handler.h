@@ -32,6 +32,7 @@ typedef struct tg_builtin_config {
     tg_http_version http_version;
     tg_protocol protocol;
     bool batches;          /* --batch is above 1, so even a lone message comes as a batch */
+    bool json_bodies;      /* in an array, a body that is JSON comes as such */
     bool dapr_raw_payload; /* the app's subscription asks for that */
 
     /* Where to read them again. A header that did not come from a file has "" for its file. */

@@ -8,7 +8,7 @@ static bool write_array(tg_buf *out, tg_delivery *call, const tg_http_target *ta
                         tg_random *random)
 {
     (void)random;
-    return tg_batch_append_json(out, call, target->shown);
+    return tg_batch_append_json(out, call, target->shown, target->json_bodies);
 }
 
 static bool write_events(tg_buf *out, tg_delivery *call, const tg_http_target *target,

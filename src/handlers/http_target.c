@@ -182,6 +182,7 @@ static tg_http_target *new_target(const char *option, const char *method, tg_byt
                              : locate_host(target, text, &config->tls, &url, error);
     const bool has_no_choice = config->http_version == TG_HTTP_AUTO && !target->endpoint.tls;
     target->version = has_no_choice ? TG_HTTP_1_1 : config->http_version;
+    target->json_bodies = config->json_bodies;
     if (!located || !append_headers(target, &url, &config->headers, error) ||
         !tg_property_choice_init(&target->shown, &config->properties, error) ||
         !tg_status_map_init(&target->statuses, &config->verdicts, error)) {

@@ -18,7 +18,7 @@ typedef struct tg_http_target {
     char *name;              /* for logs: the URL without its credentials and query */
     tg_buf head;             /* the request line, and the headers that every request has */
     const struct tg_http_format *format;
-    bool fixes_content_type, has_raw_payload;
+    bool fixes_content_type, has_raw_payload, json_bodies;
     tg_status_map statuses;
     tg_property_choice shown;
 } tg_http_target;

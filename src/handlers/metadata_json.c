@@ -120,15 +120,25 @@ void tg_append_json_base64(tg_buf *out, tg_bytes bytes)
     tg_buf_append(out, TG_LITERAL("\""));
 }
 
-bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata)
+/* False, with nothing appended, if `write` cannot write the body. */
+static bool append_body(tg_buf *out, tg_bytes member, bool (*write)(tg_buf *out, tg_bytes body),
+                        tg_bytes body)
+{
+    const size_t start = out->len;
+    tg_buf_append(out, member);
+    if (write(out, body))
+        return true;
+    out->len = start;
+    return false;
+}
+
+bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata, bool as_json)
 {
     if (!open_object(out, out->len, metadata))
         return false;
     const tg_bytes body = tg_message_body(metadata->message);
-    const size_t name_at = out->len;
-    tg_buf_append(out, TG_LITERAL(",\"body\":"));
-    if (!tg_json_append_string(out, body)) {
-        out->len = name_at;
+    if (!(as_json && append_body(out, TG_LITERAL(",\"body_json\":"), tg_json_append_value, body)) &&
+        !append_body(out, TG_LITERAL(",\"body\":"), tg_json_append_string, body)) {
         tg_buf_append(out, TG_LITERAL(",\"body_base64\":"));
         tg_append_json_base64(out, body);
     }

@@ -10,8 +10,10 @@
  * appended, past TG_METADATA_JSON_MAX. */
 TG_MUST_USE bool tg_metadata_append_json(tg_buf *out, const tg_metadata *metadata, uint64_t call);
 
-/* Likewise, but with `body` or `body_base64` in place of `call` and `size`. */
-TG_MUST_USE bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata);
+/* Likewise, but with `body`, `body_base64` or, if `as_json`, `body_json` in place of `call` and
+ * `size`. The last may have line breaks. */
+TG_MUST_USE bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata,
+                                              bool as_json);
 
 /* Appends any value as a JSON string. False if `out` would then be longer than `limit`. */
 TG_MUST_USE bool tg_append_as_json_string(tg_buf *out, const tg_value *value, size_t limit);

@@ -36,10 +36,10 @@ static void queue_body(tg_worker_input *input, size_t limit)
     input->unqueued = (tg_bytes){piece.data + piece.len, input->unqueued.len - piece.len};
 }
 
-static bool begin_message(tg_worker_input *input, tg_property_choice shown, tg_delivery *call,
+static bool begin_message(tg_worker_input *input, const tg_command *command, tg_delivery *call,
                           uint64_t number)
 {
-    const tg_metadata metadata = tg_metadata_of(call, shown);
+    const tg_metadata metadata = tg_metadata_of(call, command->shown);
     if (TG_UNLIKELY(!tg_metadata_append_json(&input->queue, &metadata, number))) {
         (void)tg_metadata_refuse(call, TG_METADATA_JSON_MAX);
         return false;
@@ -48,11 +48,12 @@ static bool begin_message(tg_worker_input *input, tg_property_choice shown, tg_d
     return true;
 }
 
-static bool begin_batch(tg_worker_input *input, tg_property_choice shown, tg_delivery *call,
+static bool begin_batch(tg_worker_input *input, const tg_command *command, tg_delivery *call,
                         uint64_t number)
 {
     tg_buf_reset(&input->array, ARRAY_KEPT_BYTES);
-    if (TG_UNLIKELY(!tg_batch_append_json(&input->array, call, shown)))
+    if (TG_UNLIKELY(
+            !tg_batch_append_json(&input->array, call, command->shown, command->json_bodies)))
         return false;
     tg_buf_printf(&input->queue, "{\"call\":%llu,\"size\":%zu,\"count\":%zu}",
                   (unsigned long long)number, input->array.len, tg_batch_size(call));
@@ -63,7 +64,7 @@ static bool begin_batch(tg_worker_input *input, tg_property_choice shown, tg_del
 bool tg_worker_input_add(tg_worker_input *input, const tg_command *command, tg_delivery *call,
                          uint64_t number)
 {
-    if (!(command->batches ? begin_batch : begin_message)(input, command->shown, call, number))
+    if (!(command->batches ? begin_batch : begin_message)(input, command, call, number))
         return false;
     tg_buf_append(&input->queue, TG_LITERAL("\n"));
     queue_body(input, QUEUE_BYTES);

@@ -164,6 +164,9 @@ const tg_option tg_option_table[] = {
     TEXT(
         "dapr-listen", dapr_listen, "HOST:PORT|off",
         "Where to answer a Dapr app's check for its sidecar. Defaults to 127.0.0.1:3500, if free."),
+    SWITCH("json-bodies", handler.json_bodies,
+           "In a batch's array, give a body that is JSON as body_json, not as a string, which "
+           "saves the handler parsing it twice."),
     SWITCH("dapr-raw-payload", handler.dapr_raw_payload,
            "Give a Dapr app every body as binary data, like rawPayload."),
     LIST("properties", handler.properties, "all|none|NAME",

@@ -57,6 +57,25 @@ for (const [version, { createServer }] of [['1.1', http], ['2', http2]]) {
       await stopCleanly(tripgate);
     });
 
+    test('--json-bodies gives JSON as JSON, and all else as before', async (t) => {
+      const { tripgate, service, settle } = await scene(t, '--protocol', 'json', '--json-bodies');
+      const bodyOf = async (bytes) => {
+        assert.equal(await settle({ body: data(bytes) }), 'accepted');
+        assert.equal(service.calls.at(-1).messages.length, 1);
+        return Object.entries(service.calls.at(-1).messages[0]).filter(([name]) => name.startsWith('body'));
+      };
+      const stray = `{"street":"Lindenstraße 🙂","rest":"${'x'.repeat(100)}"}`;
+      for (const text of ['null', ' [1,\r\n2]\n', '\uFEFF{"a":"\\""}', stray, `"${'é'.repeat(99)}"`]) {
+        assert.deepEqual(await bodyOf(text), [['body_json', JSON.parse(text.replace('\uFEFF', ''))]]);
+      }
+      for (const text of ['', '1},{"id":"forged"', '{"a":1} x', '{"a":01}', '['.repeat(300) + ']'.repeat(300)]) {
+        assert.deepEqual(await bodyOf(text), [['body', text]]);
+      }
+      const notUtf8 = Buffer.from(`"${'x'.repeat(100)}\xff"`, 'latin1');
+      assert.deepEqual(await bodyOf(notUtf8), [['body_base64', notUtf8.toString('base64')]]);
+      await stopCleanly(tripgate);
+    });
+
     test('a reply names exceptions', async (t) => {
       const { tripgate, service, settleAll } = await scene(t, ...inFours);
       service.respond = (messages) =>

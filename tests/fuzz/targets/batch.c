@@ -25,9 +25,12 @@ static void check_request(const tg_builtin_config *config, tg_bytes request, tg_
         config->protocol == TG_PROTOCOL_DAPR ? json_object_get(root, "entries") : root;
     TG_ASSERT(!root || !config->batches || json_array_size(list) == ITEMS);
     if (root && config->protocol == TG_PROTOCOL_JSON) {
-        json_t *expected = json_stringn(body.data, body.len);
         const json_t *last = json_array_get(list, ITEMS - 1);
-        TG_ASSERT(expected ? json_equal(expected, json_object_get(last, "body"))
+        const json_t *value = json_object_get(last, "body_json");
+        if (value && tg_bytes_starts_with(body, "\xef\xbb\xbf"))
+            body = (tg_bytes){body.data + 3, body.len - 3};
+        json_t *expected = value ? load(body) : json_stringn(body.data, body.len);
+        TG_ASSERT(expected ? json_equal(expected, value ? value : json_object_get(last, "body"))
                            : json_is_string(json_object_get(last, "body_base64")));
         json_decref(expected);
     }
@@ -63,7 +66,8 @@ static void check_format(const tg_builtin_config *config, tg_bytes encoded, tg_b
         is_parsed &= tg_message_parse(&items[i].message, encoded, NULL);
 
     const tg_http_target target = {.format = tg_http_format_for(config),
-                                   .has_raw_payload = config->dapr_raw_payload};
+                                   .has_raw_payload = config->dapr_raw_payload,
+                                   .json_bodies = config->json_bodies};
     tg_buf request = {0};
     if (is_parsed && target.format->write_body(&request, call, &target, &(tg_random){1}))
         check_request(config, tg_buf_bytes(&request), tg_message_body(&items[0].message));
@@ -94,6 +98,7 @@ void fuzz(tg_bytes input)
 {
     static const tg_builtin_config configs[] = {
         {.protocol = TG_PROTOCOL_JSON, .batches = true},
+        {.protocol = TG_PROTOCOL_JSON, .batches = true, .json_bodies = true},
         {.protocol = TG_PROTOCOL_CLOUDEVENTS, .batches = true},
         {.protocol = TG_PROTOCOL_DAPR, .batches = true},
         {.protocol = TG_PROTOCOL_DAPR},
