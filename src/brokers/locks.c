@@ -89,9 +89,9 @@ void tg_lock_resume(tg_lock *lock)
 
 void tg_lock_doubt(tg_lock *lock)
 {
-    const uint64_t now_ns = keeper_of(lock)->sched->now_ns;
-    if (!tg_list_linked(&lock->node)) /* it is lost already */
+    if (!tg_list_linked(&lock->node)) /* it is lost already, or the broker has no locks */
         return;
+    const uint64_t now_ns = keeper_of(lock)->sched->now_ns;
     tg_lock_forget(lock); /* an answer from before proves nothing */
     tg_lock_keep(lock);
     lock->expires_ns = TG_MIN(lock->expires_ns, now_ns);

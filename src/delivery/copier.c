@@ -89,9 +89,12 @@ static void retry_copy_sent(void *context, const tg_error *error)
                     "waits in memory, as %s did not take its copy%s: %s",
                     source->entity.copy_address, lacks_right ? " (that needs the Send right)" : "",
                     error->text);
-    /* The copy may yet arrive, and a call that cannot be settled would make a second duplicate. */
-    if (error->code == TG_ERROR_TIMEOUT)
+    /* If the copy has arrived, that is one duplicate. A call that cannot be settled would be a
+     * second, so the original runs again only once a renewal has shown that its link works. */
+    if (error->code == TG_ERROR_TIMEOUT || error->code == TG_ERROR_NETWORK) {
+        held->trouble.may_have_copy = true;
         tg_lock_doubt(&held->receipt.lock);
+    }
     tg_queue_enter(held);
 }
 

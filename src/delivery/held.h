@@ -50,6 +50,7 @@ typedef struct tg_trouble {
     bool is_out_of_line; /* it stays here when the circuit opens */
     bool is_budgeted;    /* the try under way is paid from the retry budget */
     bool is_uncopyable;  /* the broker has refused its copy */
+    bool may_have_copy;  /* the broker never said whether it took its copy */
     bool has_successor;  /* a stage sends its retry, and then completes it */
     bool is_forwarded;   /* its copy has reached the dead-letter address */
     bool has_kind_down;  /* which is why it waits among those set aside */

@@ -178,12 +178,19 @@ static void timed(tg_delivery *delivery, uint64_t took_ns, uint64_t weight)
                          (uint64_t)TG_MAX(called_ms - born_ms, 0) * TG_MILLISECOND, 1);
 }
 
-/* Asks what has happened since its last failure. False if it has been put off instead. */
+/* Asks what has happened since its last failure. False if it has been put off or let go instead. */
 static TG_COLD bool prepare_retry(tg_held *held)
 {
     const tg_context *context = held->context;
     tg_trouble *trouble = &held->trouble;
     tg_failure *failure = &trouble->failure;
+    /* Its link is gone, so it lapses: see retry_copy_sent(). One that has been charged already
+     * risks the duplicate instead. */
+    if (trouble->may_have_copy && !held->link->broker.is_open &&
+        context->broker->charged(&held->delivery.message) == 0) {
+        tg_held_lose(held);
+        return false;
+    }
     failure->before = tg_evidence_about(context->team->evidence, tg_held_kind(held),
                                         &trouble->history, tg_moment(context));
     tg_history_learn(&trouble->history, &failure->before);

@@ -241,6 +241,20 @@ Test(faults, a_message_whose_copy_is_unanswered_is_not_called_on_the_stalled_con
     rig_free(rig);
 }
 
+Test(faults, a_cut_while_a_copy_is_on_its_way_makes_at_most_one_duplicate)
+{
+    test_rig *rig =
+        rig_new((rig_config){.shape = RIG_QUEUE, .switches.no_update_disposition = true});
+    rig->outage = TG_RETRY;
+    rig_publish(rig, 1, 0);
+    RIG_RUN_UNTIL(rig, rig_broker_stats(rig)->scheduled == 1, TG_SECOND);
+    wire_reset(&rig->cores[0].wire);
+    rig->outage = TG_COMPLETE;
+    rig_drain(rig, 5 * TG_MINUTE);
+    cr_assert_eq(rig->messages[0].handled, 2);
+    rig_free(rig);
+}
+
 Test(faults, every_link_and_token_works_again_after_a_break_of_hours)
 {
     test_rig *rig =
