@@ -111,7 +111,8 @@ void tg_amqp_conn_lost(tg_amqp_conn *conn, const tg_error *error)
     conn->out.len = 0;
     tg_error cause = error ? *error : (tg_error){TG_ERROR_NETWORK, "the connection was lost"};
     /* Many servers of other protocols, and of TLS, hang up on our header without a word. */
-    if (!conn->config.server && conn->phase == TG_CONN_SASL_HEADER && cause.code != TG_ERROR_TLS)
+    if (conn->role == &tg_client_role && conn->phase == TG_CONN_SASL_HEADER &&
+        cause.code != TG_ERROR_TLS)
         tg_fail(&cause, cause.code,
                 "%s (no AMQP came back: check the port, and amqp:// or amqps://)", cause.text);
     else if (conn->peer.took_login && !conn->peer.has_opened)
@@ -315,12 +316,14 @@ static void on_end_of_turn(tg_task *task)
     }
 }
 
-tg_amqp_conn *tg_amqp_conn_new(tg_sched *sched, const tg_amqp_conn_config *config,
-                               const tg_amqp_conn_events *events, void *context)
+tg_amqp_conn *tg_conn_new(tg_sched *sched, const tg_amqp_conn_config *config,
+                          const tg_conn_role *role, const tg_amqp_conn_events *events,
+                          void *context)
 {
     tg_amqp_conn *conn = TG_NEW(tg_amqp_conn);
     *conn = (tg_amqp_conn){
         .config = *config,
+        .role = role,
         .sched = sched,
         .events = events,
         .context = context,
@@ -359,7 +362,6 @@ tg_amqp_conn *tg_amqp_conn_new(tg_sched *sched, const tg_amqp_conn_config *confi
     tg_id_table_init(&conn->by_own_channel);
     if (own->idle_timeout_ns > 0)
         on_silence_check(&conn->silence);
-    tg_handshake_start(conn);
     return conn;
 }
 
@@ -389,9 +391,4 @@ void tg_amqp_conn_free(tg_amqp_conn *conn)
 bool tg_amqp_conn_is_open(const tg_amqp_conn *conn)
 {
     return conn->phase == TG_CONN_OPEN;
-}
-
-size_t tg_amqp_conn_backlog(const tg_amqp_conn *conn)
-{
-    return conn->out.len + conn->blocked_size;
 }

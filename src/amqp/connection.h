@@ -1,4 +1,4 @@
-/* An AMQP 1.0 connection with no I/O, for either end: bytes in, bytes and events out.
+/* An AMQP 1.0 connection with no I/O: bytes in, bytes and events out.
  *
  * Owner core only. Events come from tg_amqp_conn_feed(), tg_amqp_conn_lost() and the scheduler,
  * never from within another call. An event may call anything but feed, lost and free. Output is
@@ -34,22 +34,16 @@ typedef struct tg_amqp_conn_events {
     /* The peer ends a link or a session with this error; the links' `closed` follow. May be NULL.
      */
     void (*link_failed)(void *context, const tg_amqp_fault *fault);
-
-    /* Servers only. Whether to let this SASL client in; only PLAIN has a user and a password. */
-    bool (*authenticate)(void *context, tg_bytes mechanism, tg_bytes user, tg_bytes password);
-    /* Servers only. Call tg_amqp_link_adopt() here, and answer the attach now or later. */
-    void (*link_requested)(void *context, tg_amqp_link *link, const tg_amqp_attach *request);
 } tg_amqp_conn_events;
 
 /* Strings are copied. */
 typedef struct tg_amqp_conn_config {
-    bool server;
     const char *container_id;
     const char *hostname;
     const char *product, *version; /* to announce among the open's properties, or NULL */
     const char *user, *password;
-    /* Static, ending in NULL: a server's offer, or what a client will use, the best first. By
-     * default a client uses PLAIN with a user, else ANONYMOUS. */
+    /* Static, ending in NULL: the SASL mechanisms to use, the best first. By
+     * default, PLAIN with a user, else ANONYMOUS. */
     const char *const *mechanisms;
     /* `opened` waits until the peer has answered a begin, since one that refuses or redirects a
      * connection sends its open first. */
@@ -64,7 +58,7 @@ typedef struct tg_amqp_conn_config {
     void (*trace)(void *context, bool outgoing, tg_bytes frame);
 } tg_amqp_conn_config;
 
-/* A client starts its handshake at once. `events` must outlive the connection. */
+/* A client, which starts its handshake at once. `events` must outlive the connection. */
 tg_amqp_conn *tg_amqp_conn_new(tg_sched *sched, const tg_amqp_conn_config *config,
                                const tg_amqp_conn_events *events, void *context);
 
@@ -107,8 +101,5 @@ const tg_amqp_peer *tg_amqp_conn_peer(const tg_amqp_conn *conn);
 
 /* Whether an encoded symbol, or array of them, has `name`. */
 bool tg_amqp_symbols_have(tg_bytes encoded, const char *name);
-
-/* Bytes written or waiting for a session's window that `output` has not had yet. */
-size_t tg_amqp_conn_backlog(const tg_amqp_conn *conn);
 
 #endif

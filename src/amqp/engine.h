@@ -37,6 +37,16 @@ typedef enum tg_conn_phase {
     TG_CONN_OVER,    /* nothing: `closed` is due */
 } tg_conn_phase;
 
+/* What differs between the two ends of a connection. The library has only the client's role; the
+ * load generator has the server's. */
+typedef struct tg_conn_role {
+    void (*on_header)(tg_amqp_conn *conn, tg_bytes header);
+    /* False if the frame is out of turn. */
+    bool (*on_sasl)(tg_amqp_conn *conn, tg_fields fields);
+    /* The peer asks for a link, which is refused unless this adopts it. May be NULL. */
+    void (*on_link_request)(tg_amqp_link *link, const tg_amqp_attach *request);
+} tg_conn_role;
+
 struct tg_amqp_conn {
     tg_conn_phase phase;
     tg_amqp_conn_config config; /* with the defaults filled in, and strings in `strings` */
@@ -81,6 +91,7 @@ struct tg_amqp_conn {
     bool confirming; /* `opened` is due with the answer to our begin */
     tg_error error;
     char *strings[6];
+    const tg_conn_role *role;
 };
 
 /* Deliveries whose outcome the peer owes us. */
@@ -167,6 +178,10 @@ struct tg_amqp_link {
 
 /* connection.c */
 
+tg_amqp_conn *tg_conn_new(tg_sched *sched, const tg_amqp_conn_config *config,
+                          const tg_conn_role *role, const tg_amqp_conn_events *events,
+                          void *context);
+
 static inline void tg_conn_flush_later(tg_amqp_conn *conn)
 {
     tg_task_defer(conn->sched, &conn->flush);
@@ -194,10 +209,24 @@ void tg_conn_on_close(tg_amqp_conn *conn, const tg_amqp_fault *fault);
 
 /* handshake.c */
 
-void tg_handshake_start(tg_amqp_conn *conn);
+#define TG_SASL_HEADER TG_LITERAL("AMQP\3\1\0\0")
+#define TG_AMQP_HEADER TG_LITERAL("AMQP\0\1\0\0")
+
+enum {
+    TG_SASL_OK,
+    TG_SASL_REFUSED,
+};
+
+extern const tg_conn_role tg_client_role;
+
+void tg_handshake_send_sasl_header(tg_amqp_conn *conn);
+void tg_handshake_send_amqp_header(tg_amqp_conn *conn);
+/* Sends `draft`. */
+void tg_handshake_send_sasl_frame(tg_amqp_conn *conn);
 /* `header` is what has come of the eight bytes so far. */
 void tg_handshake_on_header(tg_amqp_conn *conn, tg_bytes header);
-void tg_handshake_on_sasl(tg_amqp_conn *conn, tg_fields fields);
+/* Ends the connection with an error that says what protocol the peer seems to speak. */
+void tg_handshake_refuse_header(tg_amqp_conn *conn, tg_bytes header);
 
 /* session.c */
 
@@ -246,6 +275,11 @@ static inline void tg_link_flush_later(tg_amqp_link *link)
 }
 
 void tg_link_flush(tg_amqp_link *link);
+/* Gives the link its owner. */
+void tg_link_adopt(tg_amqp_link *link, const tg_amqp_link_config *config);
+/* With `attach` NULL it writes a refusal. False if the frame is too large for the peer. */
+bool tg_link_write_attach(tg_buf *out, const tg_amqp_link *link, const tg_amqp_attach *attach);
+void tg_link_become_attached(tg_amqp_link *link);
 /* Takes the link out of its session. Its `closed` gets a copy of `error`, which may be NULL. */
 void tg_link_kill(tg_amqp_link *link, const tg_error *error);
 /* Frees the dead links, after their `closed` if `report`. */

@@ -56,14 +56,6 @@ void tg_session_flow_later(tg_session *session)
     tg_conn_flush_later(session->conn);
 }
 
-void tg_amqp_link_echo_session(tg_amqp_link *link)
-{
-    if (link->state != TG_LINK_ATTACHED)
-        return;
-    link->session->echo_due = true;
-    tg_session_flow_later(link->session);
-}
-
 static void flow_later(tg_amqp_link *link)
 {
     link->flow_due = true;
@@ -113,11 +105,6 @@ void tg_amqp_link_drain_at_once(tg_amqp_link *link)
 bool tg_amqp_link_draining(const tg_amqp_link *link)
 {
     return link->drain && link->credit > 0;
-}
-
-bool tg_amqp_link_was_told_to_drain(const tg_amqp_link *link)
-{
-    return link->drain;
 }
 
 void tg_amqp_link_drained(tg_amqp_link *link)

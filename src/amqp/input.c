@@ -66,8 +66,8 @@ static __attribute__((noinline)) void on_other_frame(tg_amqp_conn *conn, uint16_
 {
     const tg_descriptor descriptor = fields.descriptor;
     if (conn->phase < TG_CONN_AMQP_HEADER) {
-        if (decode_control(conn, body))
-            tg_handshake_on_sasl(conn, fields);
+        if (decode_control(conn, body) && !conn->role->on_sasl(conn, fields))
+            tg_conn_fail(conn, TG_ILLEGAL_STATE, "a SASL frame (0x%02x) out of turn", descriptor);
     } else if (descriptor < TG_DESCRIPTOR_OPEN || descriptor > TG_DESCRIPTOR_CLOSE) {
         tg_conn_fail(conn, TG_DECODE_ERROR, "a frame that holds no performative");
     } else if (descriptor == TG_DESCRIPTOR_CLOSE) {

@@ -1,4 +1,4 @@
-/* A link's life: attach, grant or refusal, and detach (section 2.6). */
+/* A link's life: attach, and detach (section 2.6). */
 #include "amqp/engine.h"
 #include "base/units.h"
 
@@ -131,14 +131,7 @@ void tg_link_flush(tg_amqp_link *link)
     tg_settlement_flush(link);
 }
 
-void tg_amqp_link_flush_dispositions(tg_amqp_link *link)
-{
-    if (link->state == TG_LINK_ATTACHED)
-        tg_link_flush(link);
-}
-
-/* With `attach` NULL it refuses. False if the frame is too large for the peer. */
-static bool write_attach(tg_buf *out, const tg_amqp_link *link, const tg_amqp_attach *attach)
+bool tg_link_write_attach(tg_buf *out, const tg_amqp_link *link, const tg_amqp_attach *attach)
 {
     tg_attach_frame frame = {.handle = link->handle, .sender_settle_mode = link->settle_mode};
     if (attach) {
@@ -189,7 +182,7 @@ static bool start_attach(tg_amqp_link *link, const tg_amqp_attach *attach, tg_se
 
     /* Handle 0 is within any limit, so the first attach follows its begin at once. */
     link->state = TG_LINK_HELD;
-    if (!write_attach(&link->frames, link, attach))
+    if (!tg_link_write_attach(&link->frames, link, attach))
         return tg_fail(error, TG_ERROR_NOT_ALLOWED,
                        "the attach does not fit the peer's frames of %u bytes",
                        conn->peer_max_frame_size);
@@ -214,14 +207,14 @@ tg_amqp_link *tg_amqp_link_open(tg_amqp_conn *conn, const tg_amqp_attach *attach
     link->settle_mode = attach->receiver ? TG_SETTLE_MODE_UNSETTLED : TG_SETTLE_MODE_MIXED;
     if (attach->presettled)
         link->settle_mode = TG_SETTLE_MODE_SETTLED;
-    tg_amqp_link_adopt(link, config);
+    tg_link_adopt(link, config);
     tg_error error;
     if (!start_attach(link, attach, config->sibling ? config->sibling->session : NULL, &error))
         kill_and_tidy(link, &error);
     return link;
 }
 
-void tg_amqp_link_adopt(tg_amqp_link *link, const tg_amqp_link_config *config)
+void tg_link_adopt(tg_amqp_link *link, const tg_amqp_link_config *config)
 {
     link->events = config->events;
     link->context = config->context;
@@ -230,34 +223,18 @@ void tg_amqp_link_adopt(tg_amqp_link *link, const tg_amqp_link_config *config)
     link->keep_limit = config->keep_limit > 0 ? config->keep_limit : DEFAULT_KEEP_LIMIT;
 }
 
-static void become_attached(tg_amqp_link *link)
+void tg_link_become_attached(tg_amqp_link *link)
 {
     link->state = TG_LINK_ATTACHED;
     if (link->flow_due)
         tg_link_flush_later(link);
 }
 
-void tg_amqp_link_grant(tg_amqp_link *link, const tg_amqp_attach *reply)
-{
-    if (link->state != TG_LINK_REQUESTED)
-        return;
-    /* Clients insist on the mode that they asked for, wherever it can be kept. */
-    if (reply->presettled)
-        link->settle_mode = TG_SETTLE_MODE_SETTLED;
-    else if (!link->receiver && link->settle_mode == TG_SETTLE_MODE_SETTLED)
-        link->settle_mode = TG_SETTLE_MODE_UNSETTLED;
-    if (write_attach(&link->conn->out, link, reply))
-        become_attached(link);
-    else
-        tg_amqp_link_close(link,
-                           &(tg_amqp_fault){.condition = TG_LITERAL("amqp:frame-size-too-small")});
-}
-
 static void send_detach(tg_amqp_link *link, bool closed, const tg_amqp_fault *fault)
 {
     tg_amqp_conn *conn = link->conn;
     if (link->state == TG_LINK_REQUESTED)
-        write_attach(&conn->out, link, NULL);
+        tg_link_write_attach(&conn->out, link, NULL);
     if (link->state == TG_LINK_ATTACHED) {
         link->credit = 0; /* a flow that is still due must not ask for more */
         tg_link_flush(link);
@@ -352,7 +329,7 @@ static void on_reply(tg_amqp_link *link, const tg_attach_frame *frame)
         return;
     }
     tg_timer_cancel(link->conn->sched, &link->timeout);
-    become_attached(link);
+    tg_link_become_attached(link);
     if (link->events->attached)
         link->events->attached(link->context, &frame->attach);
 }
@@ -369,8 +346,8 @@ static void on_request(tg_session *session, const tg_attach_frame *frame)
     link->state = TG_LINK_REQUESTED;
     link->settle_mode = frame->sender_settle_mode;
     note_peer_attach(link, frame);
-    if (conn->events->link_requested)
-        conn->events->link_requested(conn->context, link, &frame->attach);
+    if (conn->role->on_link_request)
+        conn->role->on_link_request(link, &frame->attach);
     if (link->events == &unowned)
         tg_amqp_link_close(link, &(tg_amqp_fault){.condition = TG_LITERAL("amqp:not-allowed")});
 }

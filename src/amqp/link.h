@@ -91,25 +91,12 @@ typedef struct tg_amqp_link_config {
 tg_amqp_link *tg_amqp_link_open(tg_amqp_conn *conn, const tg_amqp_attach *attach,
                                 const tg_amqp_link_config *config);
 
-/* Servers: take a requested link's events, then grant it, or refuse it with tg_amqp_link_close().
- * The reply's name and role are filled in. Credit that came before the grant is kept, with no
- * `flow` to announce it. */
-void tg_amqp_link_adopt(tg_amqp_link *link, const tg_amqp_link_config *config);
-void tg_amqp_link_grant(tg_amqp_link *link, const tg_amqp_attach *reply);
-
 /* Sends pending dispositions, then detach. Only `closed` follows. `fault` may be NULL. An attach
  * that the peer has yet to answer is withdrawn without the fault. */
 void tg_amqp_link_close(tg_amqp_link *link, const tg_amqp_fault *fault);
 
 /* Closes the link likewise, with no further event: for an owner that is going away. */
 void tg_amqp_link_abandon(tg_amqp_link *link, const tg_amqp_fault *fault);
-
-/* Writes the link's pending flow and dispositions now, so that later ones share no frame with them.
- */
-void tg_amqp_link_flush_dispositions(tg_amqp_link *link);
-
-/* Asks for the state of the link's session, as Service Bus does to see whether a client lives. */
-void tg_amqp_link_echo_session(tg_amqp_link *link);
 
 tg_bytes tg_amqp_link_name(const tg_amqp_link *link);
 
@@ -127,9 +114,6 @@ void tg_amqp_link_drain_at_once(tg_amqp_link *link);
 
 /* True from a drain request until the credit is gone, at either end. */
 bool tg_amqp_link_draining(const tg_amqp_link *link);
-
-/* Senders. Whether the latest flow asked for a drain, even one that has been answered. */
-bool tg_amqp_link_was_told_to_drain(const tg_amqp_link *link);
 
 /* Senders. Answers a drain request: there is nothing more to send. */
 void tg_amqp_link_drained(tg_amqp_link *link);

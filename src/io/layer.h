@@ -41,11 +41,17 @@ struct tg_layer {
  * NULL if the endpoint cannot be put into the protocol. */
 tg_layer *tg_proxy_layer_new(tg_buf *output, const tg_endpoint *endpoint, tg_error *error);
 tg_layer *tg_websocket_client_new(tg_buf *output, const tg_endpoint *endpoint, tg_error *error);
-tg_layer *tg_websocket_server_new(tg_buf *output);
 
 /* `host` is the name that a client expects, and NULL for a server. `protocols` may be NULL. */
 tg_layer *tg_tls_layer_new(tg_buf *output, const tg_tls *tls, const char *host,
                            const char *protocols, tg_error *error);
+
+/* For a stream whose socket is not dialled: make it, push its layers from the socket's side up, and
+ * give it the socket. It takes `peer`, the text that its errors start with. A layer writes to what
+ * tg_stream_output() was before its push. Pushing NULL closes the stream with `error`. */
+tg_stream *tg_stream_new(tg_loop *loop, char *peer, const tg_stream_events *events, void *context);
+void tg_stream_push_layer(tg_stream *stream, tg_layer *layer, const tg_error *error);
+void tg_stream_take_socket(tg_stream *stream, int fd);
 
 /* Removes up to `limit` bytes from the front of `input`, and returns them. */
 static inline tg_bytes tg_layer_take(tg_bytes *input, size_t limit)

@@ -3,7 +3,6 @@
 #include "io/layer.h"
 #include "io/port.h"
 
-#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
@@ -395,8 +394,7 @@ static const tg_port_type stream_type = {
     .free = free_stream,
 };
 
-static tg_stream *new_stream(tg_loop *loop, char *peer, const tg_stream_events *events,
-                             void *context)
+tg_stream *tg_stream_new(tg_loop *loop, char *peer, const tg_stream_events *events, void *context)
 {
     tg_stream *stream = TG_NEW(tg_stream);
     tg_port_init(&stream->port, &stream_type, loop, -1);
@@ -409,8 +407,7 @@ static tg_stream *new_stream(tg_loop *loop, char *peer, const tg_stream_events *
     return stream;
 }
 
-/* If `layer` is NULL, the stream will close with `error`. */
-static void push_layer(tg_stream *stream, tg_layer *layer, const tg_error *error)
+void tg_stream_push_layer(tg_stream *stream, tg_layer *layer, const tg_error *error)
 {
     if (layer) {
         stream->layers[stream->layer_count++] = layer;
@@ -421,7 +418,7 @@ static void push_layer(tg_stream *stream, tg_layer *layer, const tg_error *error
     }
 }
 
-static void take_socket(tg_stream *stream, int fd)
+void tg_stream_take_socket(tg_stream *stream, int fd)
 {
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)); /* a Unix socket refuses */
     stream->port.fd = fd;
@@ -433,7 +430,7 @@ static void on_dialled(void *context, int fd, const tg_error *error)
     tg_stream *stream = context;
     stream->dial = NULL;
     if (fd >= 0)
-        take_socket(stream, fd);
+        tg_stream_take_socket(stream, fd);
     else
         finish(stream, error);
 }
@@ -456,19 +453,21 @@ static char *describe(const tg_endpoint *endpoint)
 tg_stream *tg_stream_dial(tg_loop *loop, const tg_endpoint *endpoint,
                           const tg_stream_events *events, void *context)
 {
-    tg_stream *stream = new_stream(loop, describe(endpoint), events, context);
+    tg_stream *stream = tg_stream_new(loop, describe(endpoint), events, context);
     const bool proxied = endpoint->proxy_host && !endpoint->unix_path;
     const char *host = endpoint->host ? endpoint->host : "localhost";
     tg_error error = {0};
     if (proxied)
-        push_layer(stream, tg_proxy_layer_new(top_buffer(stream), endpoint, &error), &error);
+        tg_stream_push_layer(stream, tg_proxy_layer_new(top_buffer(stream), endpoint, &error),
+                             &error);
     if (endpoint->tls)
-        push_layer(stream,
-                   tg_tls_layer_new(top_buffer(stream), endpoint->tls, host,
-                                    endpoint->tls_protocols, &error),
-                   &error);
+        tg_stream_push_layer(stream,
+                             tg_tls_layer_new(top_buffer(stream), endpoint->tls, host,
+                                              endpoint->tls_protocols, &error),
+                             &error);
     if (endpoint->websocket_path)
-        push_layer(stream, tg_websocket_client_new(top_buffer(stream), endpoint, &error), &error);
+        tg_stream_push_layer(stream, tg_websocket_client_new(top_buffer(stream), endpoint, &error),
+                             &error);
 
     if (stream->setup_error)
         return stream;
@@ -478,21 +477,5 @@ tg_stream *tg_stream_dial(tg_loop *loop, const tg_endpoint *endpoint,
         stream->dial =
             tg_dial_host(loop, proxied ? endpoint->proxy_host : host,
                          proxied ? endpoint->proxy_port : endpoint->port, on_dialled, stream);
-    return stream;
-}
-
-tg_stream *tg_stream_adopt(tg_loop *loop, int fd, const tg_stream_server *server,
-                           const tg_stream_events *events, void *context)
-{
-    tg_stream *stream = new_stream(loop, tg_strdup("accepted connection"), events, context);
-    tg_error error = {0};
-    if (server && server->tls)
-        push_layer(stream, tg_tls_layer_new(top_buffer(stream), server->tls, NULL, NULL, &error),
-                   &error);
-    if (server && server->websocket)
-        push_layer(stream, tg_websocket_server_new(top_buffer(stream)), &error);
-    fcntl(fd, F_SETFL, O_NONBLOCK);
-    fcntl(fd, F_SETFD, FD_CLOEXEC);
-    take_socket(stream, fd);
     return stream;
 }

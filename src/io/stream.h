@@ -40,16 +40,6 @@ typedef struct tg_stream_events {
 tg_stream *tg_stream_dial(tg_loop *loop, const tg_endpoint *endpoint,
                           const tg_stream_events *events, void *context);
 
-/* How a server greets the connections it accepts. */
-typedef struct tg_stream_server {
-    tg_tls *tls;    /* or NULL */
-    bool websocket; /* expect an HTTP upgrade */
-} tg_stream_server;
-
-/* Takes over a connected socket. `server` is NULL for plain bytes. */
-tg_stream *tg_stream_adopt(tg_loop *loop, int fd, const tg_stream_server *server,
-                           const tg_stream_events *events, void *context);
-
 /* Once connected. What the TLS server chose of `tls_protocols`; empty if nothing. */
 tg_bytes tg_stream_protocol(const tg_stream *stream);
 

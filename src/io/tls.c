@@ -31,15 +31,8 @@ static bool check_readable(const char *what, const char *path, tg_error *error)
                    tg_errno_text(errno));
 }
 
-static bool load_trust(SSL_CTX *context, const char *ca_file, bool server, tg_error *error)
+static bool load_trust(SSL_CTX *context, const char *ca_file, tg_error *error)
 {
-    if (server && !ca_file)
-        return true;
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
-    if (!ca_file)
-        return SSL_CTX_set_default_verify_paths(context) ||
-               tg_fail(error, TG_ERROR_TLS, "cannot load the system's certificate authorities: %s",
-                       tg_tls_take_reason());
     /* Whatever the file holds is trusted, an intermediate authority too. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     return SSL_CTX_load_verify_file(context, ca_file) ||
@@ -100,35 +93,32 @@ static bool order_ciphers(SSL_CTX *context)
     return ordered;
 }
 
-static bool configure(SSL_CTX *context, const tg_tls_config *config, bool server, tg_error *error)
+static bool configure(SSL_CTX *context, const tg_tls_config *config, tg_error *error)
 {
     if (!context || !order_ciphers(context))
         return tg_fail(error, TG_ERROR_TLS, "cannot set up TLS: %s", tg_tls_take_reason());
     /* The system's configuration may ask for more. */
     if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE |
-                                     SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
 
-    if (!config->cert_file && (server || config->key_file))
-        return tg_fail(error, TG_ERROR_TLS, "%s needs a certificate file",
-                       server ? "a TLS server" : "a key file");
+    if (!config->cert_file && config->key_file)
+        return tg_fail(error, TG_ERROR_TLS, "a key file needs a certificate file");
     return check_readable("CA", config->ca_file, error) &&
            check_readable("certificate", config->cert_file, error) &&
            check_readable("key", config->key_file, error) &&
-           load_trust(context, config->ca_file, server, error) &&
+           (!config->ca_file || load_trust(context, config->ca_file, error)) &&
            (!config->cert_file || load_identity(context, config, error));
 }
 
-static tg_tls *new_tls(const tg_tls_config *config, bool server, tg_error *error)
+tg_tls *tg_tls_new(const SSL_METHOD *method, const tg_tls_config *config, tg_error *error)
 {
     ERR_clear_error();
     tg_tls *tls = TG_NEW(tg_tls);
-    tls->context = SSL_CTX_new(server ? TLS_server_method() : TLS_client_method());
-    const bool usable = configure(tls->context, config, server, error);
+    tls->context = SSL_CTX_new(method);
+    const bool usable = configure(tls->context, config, error);
     ERR_clear_error();
     if (usable)
         return tls;
@@ -138,12 +128,18 @@ static tg_tls *new_tls(const tg_tls_config *config, bool server, tg_error *error
 
 tg_tls *tg_tls_new_client(const tg_tls_config *config, tg_error *error)
 {
-    return new_tls(config, false, error);
-}
-
-tg_tls *tg_tls_new_server(const tg_tls_config *config, tg_error *error)
-{
-    return new_tls(config, true, error);
+    tg_tls *tls = tg_tls_new(TLS_client_method(), config, error);
+    if (!tls)
+        return NULL;
+    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
+    if (config->ca_file || SSL_CTX_set_default_verify_paths(tls->context)) {
+        ERR_clear_error();
+        return tls;
+    }
+    tg_fail(error, TG_ERROR_TLS, "cannot load the system's certificate authorities: %s",
+            tg_tls_take_reason());
+    tg_tls_free(tls);
+    return NULL;
 }
 
 void tg_tls_free(tg_tls *tls)

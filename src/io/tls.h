@@ -8,14 +8,13 @@ typedef struct tg_tls tg_tls;
 
 /* PEM files; any may be NULL. */
 typedef struct tg_tls_config {
-    char *ca_file;   /* a client trusts these instead of the system's; a server demands them */
+    char *ca_file;   /* authorities to trust, instead of the system's */
     char *cert_file; /* our chain */
     char *key_file;  /* its key, if that is not in `cert_file` */
 } tg_tls_config;
 
 /* A client always verifies the chain and the name. NULL if a file is unusable. */
 TG_MUST_USE tg_tls *tg_tls_new_client(const tg_tls_config *config, tg_error *error);
-TG_MUST_USE tg_tls *tg_tls_new_server(const tg_tls_config *config, tg_error *error);
 
 /* Its streams go on without it. NULL is allowed. */
 void tg_tls_free(tg_tls *tls);

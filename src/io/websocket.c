@@ -17,6 +17,7 @@ enum {
 typedef struct websocket {
     tg_layer layer;
     bool client;
+    tg_upgrade_answer_fn *answer; /* unless it is a client */
     tg_http_head head;
     tg_upgrade upgrade;
     wslay_frame_context_ptr frames;
@@ -151,7 +152,7 @@ static tg_layer_status shake_hands(websocket *self, tg_bytes *input, tg_error *e
     if (status != TG_LAYER_AGAIN)
         return status;
     self->layer.open = self->client ? tg_upgrade_check_reply(&self->upgrade, &self->head, error)
-                                    : tg_upgrade_answer(&self->head, self->layer.output, error);
+                                    : self->answer(&self->head, self->layer.output, error);
     tg_http_head_fini(&self->head);
     return self->layer.open ? TG_LAYER_AGAIN : TG_LAYER_FAILED;
 }
@@ -204,28 +205,24 @@ static const tg_layer_type websocket_type = {
     .free = free_websocket,
 };
 
-static websocket *new_websocket(tg_buf *output, bool client)
+tg_layer *tg_websocket_new(tg_buf *output, tg_upgrade_answer_fn *answer)
 {
     static const struct wslay_frame_callbacks callbacks = {
         .send_callback = push_output, .recv_callback = pull_input, .genmask_callback = draw_mask};
     websocket *self = TG_NEW(websocket);
     self->layer = (tg_layer){.type = &websocket_type, .output = output};
-    self->client = client;
-    tg_http_head_init(&self->head, client ? HTTP_RESPONSE : HTTP_REQUEST);
+    self->client = !answer;
+    self->answer = answer;
+    tg_http_head_init(&self->head, self->client ? HTTP_RESPONSE : HTTP_REQUEST);
     TG_ASSERT(wslay_frame_context_init(&self->frames, &callbacks, self) == 0);
-    return self;
+    return &self->layer;
 }
 
 tg_layer *tg_websocket_client_new(tg_buf *output, const tg_endpoint *endpoint, tg_error *error)
 {
-    websocket *self = new_websocket(output, true);
+    websocket *self = websocket_of(tg_websocket_new(output, NULL));
     if (tg_upgrade_request(&self->upgrade, endpoint, output, error))
         return &self->layer;
     free_websocket(&self->layer);
     return NULL;
-}
-
-tg_layer *tg_websocket_server_new(tg_buf *output)
-{
-    return &new_websocket(output, false)->layer;
 }

@@ -16,7 +16,22 @@ TG_MUST_USE bool tg_upgrade_request(tg_upgrade *upgrade, const tg_endpoint *endp
 TG_MUST_USE bool tg_upgrade_check_reply(const tg_upgrade *upgrade, const tg_http_head *reply,
                                         tg_error *error);
 
-/* Agrees to any path and to the first subprotocol on offer, or writes a refusal. */
-TG_MUST_USE bool tg_upgrade_answer(const tg_http_head *request, tg_buf *output, tg_error *error);
+/* The rest is shared with the load generator's server. */
+
+#define TG_UPGRADE_FIELDS "Upgrade: websocket\r\nConnection: Upgrade\r\n"
+
+enum {
+    TG_UPGRADE_KEY_LENGTH = 24 /* of Sec-WebSocket-Key */
+};
+
+/* Sets `accept_key` to the answer that a request with this key must get. */
+void tg_upgrade_derive_key(tg_upgrade *upgrade, const char *key);
+bool tg_upgrade_is_named(const tg_http_head *head);
+/* Appends the subprotocol, unless it is empty, and the blank line. */
+void tg_upgrade_end_head(tg_buf *output, tg_bytes protocol);
+
+/* A server's layer, whose `answer` writes the reply to the request and says if it agreed. */
+typedef bool tg_upgrade_answer_fn(const tg_http_head *request, tg_buf *output, tg_error *error);
+tg_layer *tg_websocket_new(tg_buf *output, tg_upgrade_answer_fn *answer);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "base/url.h"
 #include "io/http_server.h"
-#include "io/listener.h"
+#include "io/listen.h"
 #include "ops/metrics.h"
 
 #include <stdlib.h>

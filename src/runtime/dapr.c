@@ -3,7 +3,7 @@
 #include "handlers/dapr.h"
 #include "base/url.h"
 #include "handlers/dapr_subscriptions.h"
-#include "io/listener.h"
+#include "io/listen.h"
 #include "options/route_name.h"
 #include "runtime/router.h"
 

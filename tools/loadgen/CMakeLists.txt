@@ -1,5 +1,6 @@
-# The parts without I/O, which the unit tests and the simulator also use.
-file(GLOB core_sources CONFIGURE_DEPENDS broker/*.c load/*.c)
+# The parts that the unit tests and the simulator also use. server_side/ has the server's end of
+# the protocols that the library speaks as a client.
+file(GLOB core_sources CONFIGURE_DEPENDS broker/*.c load/*.c server_side/*.c)
 add_library(loadgen_core STATIC ${core_sources})
 target_include_directories(loadgen_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(loadgen_core PUBLIC tripgate tripgate_internals)

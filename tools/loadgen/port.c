@@ -1,7 +1,5 @@
 #include "port.h"
 
-#include "io/listener.h"
-
 #include <stdlib.h>
 #include <sys/socket.h>
 

@@ -5,6 +5,7 @@
 #ifndef LOADGEN_PORT_H
 #define LOADGEN_PORT_H
 
+#include "server_side/listener.h"
 #include "settings.h"
 
 typedef struct lg_port lg_port;

@@ -3,8 +3,8 @@
  * sends or that the engine's user does. The engine must act the same however the bytes are cut,
  * write only frames that Proton reads, and close every link exactly once. */
 #include "amqp/frame.h"
-#include "amqp/link.h"
 #include "fuzz.h"
+#include "server_side/amqp.h"
 #include "support/proton_oracle.h"
 #include "support/virtual_time.h"
 
@@ -277,16 +277,16 @@ static void shake_hands(subject *end, uint8_t mode)
 static void run(subject *end, uint8_t mode, tg_bytes script)
 {
     static const char *const mechanisms[] = {"PLAIN", "ANONYMOUS", NULL};
-    static const tg_amqp_conn_events events = {on_output, on_opened,    on_closed,
-                                               NULL,      authenticate, on_requested};
-    const tg_amqp_conn_config config = {.server = mode & SERVER,
-                                        .container_id = "fuzz",
+    static const tg_amqp_server_events events = {
+        {on_output, on_opened, on_closed, NULL}, authenticate, on_requested};
+    const tg_amqp_conn_config config = {.container_id = "fuzz",
                                         .mechanisms = mechanisms,
                                         .max_frame_size = FRAME_LIMIT,
                                         .session_window = mode & SMALL_WINDOW ? 2 : 0,
                                         .idle_timeout_ns = TG_MINUTE};
     virtual_time_init(&end->time, 1);
-    end->conn = tg_amqp_conn_new(&end->time.sched, &config, &events, end);
+    end->conn = mode & SERVER ? tg_amqp_server_new(&end->time.sched, &config, &events, end)
+                              : tg_amqp_conn_new(&end->time.sched, &config, &events.conn, end);
     const size_t piece_size = end->piece_size;
     end->piece_size = SIZE_MAX;
     if (!(mode & NO_HANDSHAKE))

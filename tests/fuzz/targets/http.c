@@ -4,6 +4,7 @@
 #include "handlers/http_reply.h"
 #include "handlers/verdicts.h"
 #include "io/layer.h"
+#include "server_side/websocket.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>

@@ -115,7 +115,7 @@ static void answer_dial(void)
     endpoint_stop(&server);
     to_server.len = 0;
     server.defer_grants = true;
-    endpoint_start(&server, (tg_amqp_conn_config){.server = true});
+    endpoint_serve(&server, (tg_amqp_conn_config){0});
     tg_amqp_client_transport_connected(client);
     talk();
     cr_assert(server.opened && last_change.code == 0);

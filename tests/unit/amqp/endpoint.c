@@ -164,11 +164,17 @@ void endpoint_trace(void *context, bool outgoing, tg_bytes frame)
     ((endpoint *)context)->traced[outgoing]++;
 }
 
+static const tg_amqp_server_events endpoint_events = {
+    {on_output, on_opened, on_closed, NULL}, on_authenticate, on_link_requested};
+
 void endpoint_start(endpoint *end, tg_amqp_conn_config config)
 {
-    static const tg_amqp_conn_events events = {on_output, on_opened,       on_closed,
-                                               NULL,      on_authenticate, on_link_requested};
-    end->conn = tg_amqp_conn_new(&world.sched, &config, &events, end);
+    end->conn = tg_amqp_conn_new(&world.sched, &config, &endpoint_events.conn, end);
+}
+
+void endpoint_serve(endpoint *end, tg_amqp_conn_config config)
+{
+    end->conn = tg_amqp_server_new(&world.sched, &config, &endpoint_events, end);
 }
 
 void endpoint_stop(endpoint *end)

@@ -2,7 +2,7 @@
 #ifndef TG_TEST_ENDPOINT_H
 #define TG_TEST_ENDPOINT_H
 
-#include "amqp/link.h"
+#include "server_side/amqp.h"
 #include "support/contains.h"
 #include "support/virtual_time.h"
 
@@ -61,6 +61,7 @@ void end_turn(void);
 
 /* `end` is all zeroes but for its settings. */
 void endpoint_start(endpoint *end, tg_amqp_conn_config config);
+void endpoint_serve(endpoint *end, tg_amqp_conn_config config);
 void endpoint_stop(endpoint *end);
 void endpoint_trace(void *context, bool outgoing, tg_bytes frame);
 

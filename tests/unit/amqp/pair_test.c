@@ -14,9 +14,8 @@ static void talk(void)
 
 static void connect_with(tg_amqp_conn_config client_config, tg_amqp_conn_config server_config)
 {
-    server_config.server = true;
     endpoint_start(&client, client_config);
-    endpoint_start(&server, server_config);
+    endpoint_serve(&server, server_config);
     talk();
 }
 

@@ -123,13 +123,13 @@ static void start(bool we_serve, bool sasl)
     pn_data_fill(pn_connection_offered_capabilities(proton.connection), "@T[ss]", PN_SYMBOL,
                  "ANONYMOUS-RELAY", "SHARED-SUBS");
     pn_connection_open(proton.connection);
-    endpoint_start(&ours, (tg_amqp_conn_config){.server = we_serve,
-                                                .hostname = "broker.test",
-                                                .product = "tripgate",
-                                                .version = "7",
-                                                .max_frame_size = 8192,
-                                                .session_window = 3,
-                                                .idle_timeout_ns = TG_MINUTE});
+    (we_serve ? endpoint_serve
+              : endpoint_start)(&ours, (tg_amqp_conn_config){.hostname = "broker.test",
+                                                             .product = "tripgate",
+                                                             .version = "7",
+                                                             .max_frame_size = 8192,
+                                                             .session_window = 3,
+                                                             .idle_timeout_ns = TG_MINUTE});
     talk();
     cr_assert(ours.opened, "%s", ours.error.text);
     cr_assert_eq(pn_transport_get_remote_idle_timeout(proton.transport), 30000);

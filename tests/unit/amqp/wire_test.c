@@ -166,7 +166,7 @@ Test(wire, a_peer_that_hangs_up_on_our_header_gets_a_hint)
 Test(wire, a_server_that_needs_sasl_says_so_with_its_header)
 {
     ours.needs_sasl = true;
-    endpoint_start(&ours, (tg_amqp_conn_config){.server = true});
+    endpoint_serve(&ours, (tg_amqp_conn_config){0});
     tg_amqp_conn_feed(ours.conn, TG_LITERAL(AMQP_HEADER));
     end_turn();
     cr_assert(ours.closed && tg_bytes_equal(tg_buf_bytes(&ours.output), TG_LITERAL(SASL_HEADER)));
@@ -190,7 +190,7 @@ static void add_pipelined_client(void)
 Test(wire, a_client_may_send_everything_at_once)
 {
     ours.password = "pw";
-    endpoint_start(&ours, (tg_amqp_conn_config){.server = true});
+    endpoint_serve(&ours, (tg_amqp_conn_config){0});
     add_pipelined_client();
     assert_contains(play(), "snd-settle-mode=0, rcv-settle-mode=1");
     cr_assert_eq(tg_amqp_link_credit(ours.newest->older->link), 5);
@@ -542,7 +542,7 @@ Test(wire, frames_that_break_the_rules_close_it_too)
     add_begin(1);
     assert_failed_with("in use");
 
-    endpoint_start(&ours, (tg_amqp_conn_config){.server = true});
+    endpoint_serve(&ours, (tg_amqp_conn_config){0});
     tg_buf_append(&script, TG_LITERAL(AMQP_HEADER));
     FRAME("DL[SnI]", OPEN, "script", 511);
     assert_failed_with("max-frame-size");
@@ -576,7 +576,7 @@ Test(wire, a_damaged_conversation_ends_cleanly)
     tg_random *random = &world.sched.random;
     int refused = 0;
     for (int round = 0; round < 4000; round++) {
-        endpoint_start(&ours, (tg_amqp_conn_config){.server = true});
+        endpoint_serve(&ours, (tg_amqp_conn_config){0});
         tg_buf_append(&damaged, tg_buf_bytes(&script));
         TG_ASSERT(damaged.data != NULL);
         for (int hits = 1 + round % 3; hits > 0; hits--)

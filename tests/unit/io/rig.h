@@ -2,7 +2,7 @@
 #ifndef TG_TEST_IO_RIG_H
 #define TG_TEST_IO_RIG_H
 
-#include "io/listener.h"
+#include "server_side/listener.h"
 #include "support/certificates.h"
 
 #include <criterion/criterion.h>

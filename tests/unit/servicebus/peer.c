@@ -1,6 +1,7 @@
 #include "peer.h"
 
 #include "amqp/rewrite.h"
+#include "server_side/amqp.h"
 
 #include <stdlib.h>
 
@@ -92,17 +93,16 @@ static bool let_in(void *context, tg_bytes mechanism, tg_bytes user, tg_bytes pa
 static void carry(tg_task *task)
 {
     static const char *const mechanisms[] = {"MSSBCBS", "ANONYMOUS", NULL};
-    static const tg_amqp_conn_events events = {.output = on_server_output,
-                                               .opened = on_server_opened,
-                                               .closed = on_server_closed,
-                                               .authenticate = let_in,
-                                               .link_requested = on_link};
+    static const tg_amqp_server_events events = {.conn = {.output = on_server_output,
+                                                          .opened = on_server_opened,
+                                                          .closed = on_server_closed},
+                                                 .authenticate = let_in,
+                                                 .link_requested = on_link};
     (void)task;
     if (dialling) {
         dialling = false;
-        const tg_amqp_conn_config config = {
-            .server = true, .container_id = "peer", .mechanisms = mechanisms};
-        peer.server = tg_amqp_conn_new(&peer.time.sched, &config, &events, NULL);
+        const tg_amqp_conn_config config = {.container_id = "peer", .mechanisms = mechanisms};
+        peer.server = tg_amqp_server_new(&peer.time.sched, &config, &events, NULL);
         tg_amqp_client_transport_connected(peer.client);
     }
     if (to_server.len > 0)

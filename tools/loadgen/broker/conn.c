@@ -168,10 +168,8 @@ static const char *const *mechanisms_of(const broker_config *config)
 
 broker_conn *broker_accept(broker *self, const broker_conn_events *events, void *context)
 {
-    static const tg_amqp_conn_events amqp_events = {
-        .output = on_output,
-        .opened = on_opened,
-        .closed = on_closed,
+    static const tg_amqp_server_events amqp_events = {
+        .conn = {.output = on_output, .opened = on_opened, .closed = on_closed},
         .authenticate = authenticate,
         .link_requested = on_link_requested,
     };
@@ -197,7 +195,6 @@ broker_conn *broker_accept(broker *self, const broker_conn_events *events, void 
     uint64_t frame_size =
         broker_or_default(config->switches.max_frame_size, config->plain ? TG_MIB : 64 * TG_KIB);
     tg_amqp_conn_config amqp_config = {
-        .server = true,
         .container_id = "tripgate-loadgen",
         .mechanisms = mechanisms_of(config),
         .max_frame_size = (uint32_t)TG_MIN(frame_size, UINT32_MAX),
@@ -206,7 +203,7 @@ broker_conn *broker_accept(broker *self, const broker_conn_events *events, void 
         .idle_timeout_ns = 2 * broker_or_default(config->switches.idle_timeout_ns, 2 * TG_MINUTE),
         .trace = config->trace ? on_frame : NULL,
     };
-    conn->amqp = tg_amqp_conn_new(self->sched, &amqp_config, &amqp_events, conn);
+    conn->amqp = tg_amqp_server_new(self->sched, &amqp_config, &amqp_events, conn);
     return conn;
 }
 

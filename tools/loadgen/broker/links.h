@@ -3,9 +3,9 @@
 #ifndef TG_BROKER_LINKS_H
 #define TG_BROKER_LINKS_H
 
-#include "amqp/link.h"
 #include "broker/store.h"
 #include "broker/token.h"
+#include "server_side/amqp.h"
 
 #define BROKER_MANAGEMENT_SUFFIX "/$management"
 
