@@ -36,6 +36,7 @@ struct tg_pool {
     bool waking; /* a thread is about to look for a job */
     unsigned jobs_begun, quick_samples;
     bool closing;
+    atomic_bool was_refused;
     const char *name;
     cpu_set_t cpus; /* without this, threads that a pinned worker starts would share its core */
     pthread_t *threads;
@@ -87,8 +88,9 @@ static void unlock_and_wake(tg_pool *pool)
     const bool is_needed = !pool->waking && pool->waiting_jobs > 0;
     const bool signals = is_needed && pool->idle_threads > 0;
     pool->waking |= signals;
-    if (is_needed && !signals && pool->started_threads < pool->max_threads && !pool->closing)
-        (void)add_thread(pool, NULL); /* if the host refuses, the job waits for a running thread */
+    if (is_needed && !signals && pool->started_threads < pool->max_threads && !pool->closing &&
+        !add_thread(pool, NULL))
+        pool->was_refused = true; /* the job waits for a running thread */
     pthread_mutex_unlock(&pool->lock);
     if (signals)
         pthread_cond_signal(&pool->changed);
@@ -208,6 +210,11 @@ void tg_pool_widen(tg_pool *pool, unsigned max_threads)
         pool->threads = tg_realloc(pool->threads, max_threads, sizeof(pthread_t));
     }
     pthread_mutex_unlock(&pool->lock);
+}
+
+bool tg_pool_was_refused(const tg_pool *pool)
+{
+    return pool->was_refused;
 }
 
 bool tg_pool_is_idle(tg_pool *pool)

@@ -35,6 +35,10 @@ void tg_pool_free(tg_pool *pool);
 /* Any thread. Raises the limit on its threads; never lowers it. */
 void tg_pool_widen(tg_pool *pool, unsigned max_threads);
 
+/* Any thread; takes no lock. Whether the host has ever refused a thread that a job was waiting for.
+ */
+bool tg_pool_was_refused(const tg_pool *pool);
+
 /* Any thread. Whether no job waits or runs just now. */
 bool tg_pool_is_idle(tg_pool *pool);
 

@@ -33,7 +33,8 @@ static void processor_stopped(void *context)
     lane->host->stopped(lane);
 }
 
-/* A route in an outage has no message to be delayed, so its neighbour may run as if alone. */
+/* A loop that several routes share must not delay its reads to batch them. A route that is not
+ * receiving, as in an outage, has no message that could be delayed, so it does not count. */
 static void note_receiving(tg_lane *lane, bool is_receiving)
 {
     tg_lane_host *host = lane->host;
@@ -50,6 +51,18 @@ static void processor_reviewed(void *context)
         tg_health_review(lane->health);
 }
 
+static void warn_of_missing_threads(tg_lane *lane)
+{
+    tg_receiver *route = lane->route;
+    const tg_pool *pool = route->team->blocking;
+    if (lane->seat != 0 || !pool || route->has_warned_of_threads || !tg_pool_was_refused(pool))
+        return;
+    route->has_warned_of_threads = true;
+    tg_log_write(&lane->log, TG_LOG_WARNING, "threads_refused",
+                 "The host refused a thread, so blocking calls wait for each other and may time "
+                 "out. Raise its limit on threads, or lower --concurrency");
+}
+
 void tg_lane_pulse(tg_lane *lane)
 {
     tg_stats *stats = stats_of(lane);
@@ -60,6 +73,7 @@ void tg_lane_pulse(tg_lane *lane)
     tg_counter_set(&stats->pulse_ns, tg_loop_sched(lane->host->loop)->now_ns);
     if (tg_counter_read(&stats->connected) && tg_counter_read(&stats->attached))
         tg_route_note_acceptance(lane->route);
+    warn_of_missing_threads(lane);
 }
 
 static tg_handler open_handler(tg_lane *lane)

@@ -35,6 +35,7 @@ struct tg_receiver {
     tg_notifier *notifier;
     _Atomic uint64_t descriptors; /* its share of tg_crew's `descriptors` */
     atomic_bool is_refused;       /* see tg_route_note_refusal() */
+    bool has_warned_of_threads;   /* its first lane's */
     tg_error setup_error; /* from a set-up call, for the run to report; its code is 0 if none */
 
     /* Owned by the router, under its lock. */

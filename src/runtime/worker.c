@@ -7,7 +7,7 @@ struct tg_worker {
     tg_crew *crew;
     pthread_t thread;
     sem_t opened;
-    tg_error failure; /* to open the loop */
+    tg_error failure; /* why the loop could not be opened */
     tg_log log;
     tg_list lines, closed_lines, stopped_lanes;
     tg_mail dismissal;
@@ -17,7 +17,7 @@ struct tg_worker {
     tg_timer read_user_clock;
 };
 
-/* A connection, and the lanes that share it. It closes with the last of them. */
+/* A connection, and the lanes that share it. It is closed when the last lane closes. */
 typedef struct tg_line {
     tg_list node, lanes;
     tg_worker *worker;
@@ -76,7 +76,8 @@ static void open_lane(tg_mail *mail)
         tg_lane_note_connection(lane, &line->error, line->has_connected);
 }
 
-/* Closing a handler may turn the loop, so it has to wait until the loop has been left. */
+/* Closing a handler may run the loop, which is not reentrant, so work() closes the lane once
+ * tg_loop_run() has returned. */
 static void lane_stopped(tg_lane *lane)
 {
     tg_list_append(&lane->worker->stopped_lanes, &lane->stopped_node);
@@ -103,7 +104,7 @@ static void free_line(tg_line *line)
     tg_crew_wake(crew);
 }
 
-/* One timer serves every lane, so that an idle one wakes nobody. */
+/* One timer serves every lane, so that idle routes add no wake-ups. */
 static void pulse(tg_timer *timer)
 {
     tg_worker *worker = TG_CONTAINER_OF(timer, tg_worker, pulse);

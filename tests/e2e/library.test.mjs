@@ -165,10 +165,11 @@ describe('under a limit on threads', { concurrency: 2 }, () => {
   test('each thread that a run needs is named, and one thread serves every blocking call', async (t) => {
     const load = await loadgen(t, 'load', ['--queue', 'orders', '--count', 100, '--size', 8]);
     const line = ['receive', '--source', 'orders', '--concurrency', 8];
-    const { lacked } = await startWithFewest(t, line, { TRIPGATE_CONNECTION_STRING: load.address });
+    const { program, lacked } = await startWithFewest(t, line, { TRIPGATE_CONNECTION_STRING: load.address });
     assert.deepEqual(lacked, ['tripgate-log', 'tripgate-block', 'tripgate-dns', 'tripgate-worker']);
     const ledger = await load.result();
     assert(ledger.balanced && ledger.completed === 100, JSON.stringify(ledger));
+    await program.untilLogged('threads_refused');
   });
 
   for (const [threads, handler] of [
