@@ -36,9 +36,12 @@ if(NOT TRIPGATE_SANITIZE AND CMAKE_BUILD_TYPE MATCHES "Rel") # it needs the opti
   add_compile_options(-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 endif()
 
+# Debian's gcc does this anyway. With clang, every unit test would load libcurl and libpq.
+add_link_options(LINKER:--as-needed)
+
 if(TRIPGATE_SANITIZE)
   add_compile_options(-fsanitize=${TRIPGATE_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g)
+                      -fno-omit-frame-pointer $<$<CONFIG:Release>:-g>)
   add_link_options(-fsanitize=${TRIPGATE_SANITIZE})
 elseif(CMAKE_BUILD_TYPE STREQUAL "Release" AND top_level)
   # The per-message path crosses four layers; inlining across them is worth the longer link.

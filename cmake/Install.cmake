@@ -16,6 +16,7 @@ target_link_options(tripgate_shared PRIVATE LINKER:-z,defs,--version-script=${he
 
 # The archive has one member, linked beforehand. So it is machine code that any compiler can use,
 # still optimised across files, and its internal names cannot clash with a program's.
+set(prelinked ${PROJECT_BINARY_DIR}/prelinked.o)
 set(merged ${PROJECT_BINARY_DIR}/tripgate.o)
 if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   set(merge_options ${CMAKE_C_COMPILE_OPTIONS_IPO})
@@ -24,12 +25,19 @@ if(CMAKE_INTERPROCEDURAL_OPTIMIZATION)
   endif()
 endif()
 add_custom_command(
-  OUTPUT ${merged} DEPENDS tripgate ${objects} COMMAND_EXPAND_LISTS VERBATIM
-  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -fPIC ${merge_options} ${objects} -o ${merged}
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged})
+  OUTPUT ${prelinked} ${merged} DEPENDS tripgate ${objects} COMMAND_EXPAND_LISTS VERBATIM
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -fPIC ${merge_options} ${objects} -o ${prelinked}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${prelinked} ${merged})
 add_library(tripgate_static STATIC ${merged})
 set_target_properties(tripgate_static PROPERTIES
                       OUTPUT_NAME tripgate EXPORT_NAME static LINKER_LANGUAGE C)
+
+# The same machine code with its internal names, for programs that are not shipped. Linked ahead of
+# `tripgate`, it saves each of them some 20 seconds of link-time optimisation.
+add_library(tripgate_prelinked STATIC EXCLUDE_FROM_ALL ${prelinked})
+set_target_properties(tripgate_prelinked PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(tripgate_prelinked INTERFACE tripgate)
+add_dependencies(tripgate_prelinked tripgate_static)
 
 foreach(kind IN ITEMS shared static)
   add_dependencies(tripgate_${kind} tripgate)
@@ -65,6 +73,7 @@ function(install_help topic file folder)
 endfunction()
 
 if(TRIPGATE_PROGRAMS)
+  set_target_properties(receive PROPERTIES LINK_LIBRARIES tripgate_prelinked) # the example
   install(TARGETS tripgate_cli tripgate-loadgen)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/help)
   install_help(man tripgate.1 ${CMAKE_INSTALL_MANDIR}/man1)

@@ -149,7 +149,7 @@ run_e2e() {
     : >"$report"
     # These mostly wait, so more of them run at once than there are cores.
     TRIPGATE_BIN=$PWD/$1/bin timeout --foreground "$SUITE_TIMEOUT" node --test \
-        --test-concurrency=3 --test-reporter=spec --test-reporter-destination=stdout \
+        --test-concurrency=4 --test-reporter=spec --test-reporter-destination=stdout \
         --test-reporter=tap --test-reporter-destination="$report" "${@:2}" || status=1
     tally "$status" "$report"
 }
