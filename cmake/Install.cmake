@@ -27,6 +27,8 @@ endif()
 add_custom_command(
   OUTPUT ${prelinked} ${merged} DEPENDS tripgate ${objects} COMMAND_EXPAND_LISTS VERBATIM
   COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -fPIC ${merge_options} ${objects} -o ${prelinked}
+  # gcc gives these names to static functions, and gives them again in the next link.
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-symbol=*.lto_priv.* ${prelinked}
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${prelinked} ${merged})
 add_library(tripgate_static STATIC ${merged})
 set_target_properties(tripgate_static PROPERTIES

@@ -251,18 +251,6 @@ void tg_source_works(tg_source *source)
     tg_source_touch(source);
 }
 
-tg_error tg_source_halt(tg_source *source, const tg_error *cause)
-{
-    const tg_context *context = source->context;
-    tg_error report;
-    (void)tg_fail(&report, cause->code, "cannot go on receiving from %s: %s",
-                  source->entity.address, cause->text);
-    source->is_halted = true;
-    tg_bulletin_post(&context->stats->broker_error, tg_sched_unix_ms(context->sched), NULL,
-                     report.text);
-    return report;
-}
-
 void tg_source_give_up(tg_source *source, const tg_error *error)
 {
     const struct tg_sources *sources = source->context->sources;

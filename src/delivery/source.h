@@ -71,7 +71,17 @@ void tg_source_works(tg_source *source);
 void tg_source_failed(tg_source *source, const tg_error *error);
 
 /* The source takes no more messages. Returns the error that the route's status now shows. */
-tg_error tg_source_halt(tg_source *source, const tg_error *cause);
+static inline tg_error tg_source_halt(tg_source *source, const tg_error *cause)
+{
+    const tg_context *context = source->context;
+    tg_error report;
+    (void)tg_fail(&report, cause->code, "cannot go on receiving from %s: %s",
+                  source->entity.address, cause->text);
+    source->is_halted = true;
+    tg_bulletin_post(&context->stats->broker_error, tg_sched_unix_ms(context->sched), NULL,
+                     report.text);
+    return report;
+}
 
 /* Halts the source, and tells the receiver to stop with the error. */
 void tg_source_give_up(tg_source *source, const tg_error *error);

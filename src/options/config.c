@@ -155,7 +155,8 @@ static bool read_route(const yaml_node_t *key, const yaml_node_t *value, bool me
     tg_error cause;
     if (!tg_route_name_check(name, &cause))
         return tg_yaml_fail(yaml, key, error, "%s", cause.text);
-    for (const entry *other = config->entries; other != config->entries + config->count; other++) {
+    for (size_t i = 0; i < config->count; i++) {
+        const entry *other = &config->entries[i];
         if (tg_route_name_is(other->name, name))
             return merged ||
                    tg_yaml_fail(yaml, key, error, "route %s is given twice, first on line %zu",

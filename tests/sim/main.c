@@ -193,6 +193,7 @@ static bool store_switch(const tg_flag *flag, char *value, tg_error *error)
     return tg_switch_parse(tg_bytes_of(value), flag->target, error);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter)
 static bool store_name(const tg_flag *flag, char *value, tg_error *error)
 {
     *(const char **)flag->target = value;

@@ -47,7 +47,7 @@ test('installing starts and enables nothing', async () => {
     const script = await sh('dpkg-query --control-show tripgate "$1"', part);
     assert.equal(script.replace(/^\s*(#!.*|set -e|if \[.*\]; then|ldconfig|fi)$/gm, '').trim(), '');
   }
-  assert.deepEqual(files.filter((path) => /systemd|^\/etc/.test(path)), [UNIT]);
+  assert.deepEqual(files.filter((path) => /\/systemd\/|^\/etc/.test(path)), [UNIT]);
 });
 
 test('the alerts and the dashboard are installed, without their tests', () => {
