@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* A broker that accepts connections only to drop them is not dialled ever faster. */
+/* The backoff starts over only after a connection has lasted this long, so that a broker which
+ * accepts and then drops is not dialled at full rate. */
 #define STABLE_AFTER_NS (30 * TG_SECOND)
 /* Service Bus ends a connection that has not been used within 20 s, which is no fault. */
 #define UNUSED_AFTER_NS (15 * TG_SECOND)
@@ -30,11 +31,12 @@ struct tg_amqp_client {
     tg_amqp_conn *conn;
     bool transport_up; /* dialling or connected */
     bool was_used;     /* somebody has asked for this connection */
-    bool is_renewing;  /* it replaces an unused one, and tells nobody */
+    bool is_renewing;  /* replacing an unused connection: no log line, no `changed` */
     uint32_t failures;
     uint64_t opened_ns;
     uint64_t throttles, throttled_ns;
-    uint64_t internal_errors, internal_errors_allowed, internal_error_ns; /* the last one's time */
+    /* `internal_error_ns` is when the last such error came. */
+    uint64_t internal_errors, internal_errors_allowed, internal_error_ns;
     tg_error why_closed; /* if we close the connection */
     tg_list waiters;
     tg_timer redial, try_timeout;
@@ -141,8 +143,8 @@ static void on_closed(void *context, const tg_error *error)
     rest(client, &peer, error ? error : &client->why_closed);
 }
 
-/* A reconnect costs the healthy links their sessions, so each that does not help doubles our
- * patience. */
+/* A reconnect also ends the healthy links, so each reconnect doubles the number of errors that the
+ * next requires. */
 static bool has_failed_too_often(tg_amqp_client *client)
 {
     const uint64_t now_ns = client->config.sched->now_ns;
@@ -161,7 +163,8 @@ static bool has_failed_too_often(tg_amqp_client *client)
     return true;
 }
 
-/* Not on other brokers, where a lost connection counts against every message that we hold. */
+/* Reconnects only on Service Bus, which has an authorizer. On other brokers a lost connection
+ * raises the delivery count of every message that we hold. */
 static void on_link_failed(void *context, const tg_amqp_fault *fault)
 {
     tg_amqp_client *client = context;

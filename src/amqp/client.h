@@ -1,18 +1,17 @@
-/* A connection that keeps itself up: it dials, and after any loss dials again with backoff.
- * One that the broker ends unused is replaced at once and in silence.
- * No I/O; owner core only. Callbacks never run within the call that asks for them. */
+/* A connection that keeps itself up: it dials, and after any loss dials again with backoff. If the
+ * broker ends a connection that was never used, it is replaced at once, with no log line. No I/O;
+ * owner core only. Callbacks never run within the call that asks for them. */
 #ifndef TG_AMQP_CLIENT_H
 #define TG_AMQP_CLIENT_H
 
 #include "amqp/link.h"
 #include "base/log.h"
 
-/* How anything asked of a broker backs off. */
+/* The first and the longest wait before a failed request to a broker is tried again. */
 #define TG_BROKER_RETRY_FIRST_NS (800 * TG_MILLISECOND)
 #define TG_BROKER_RETRY_CAP_NS TG_MINUTE
 
-/* For tg_amqp_conn_config: far below any lock's duration, and any network's round trip but a LAN's.
- */
+/* The usual `accept_linger_ns`: far below any lock's duration, and any round trip but a LAN's. */
 #define TG_ACCEPT_LINGER_NS (500 * TG_MICROSECOND)
 
 typedef struct tg_amqp_client tg_amqp_client;
@@ -33,8 +32,8 @@ void tg_amqp_client_transport_lost(tg_amqp_client *client, const tg_error *error
 /* A wish to attach to an address, embedded in its owner. Set the first two fields. */
 typedef struct tg_amqp_waiter {
     const char *address;
-    /* Once: with a connection on which the address may be attached now, or with NULL and the
-     * authorizer's refusal. While there is no connection it simply waits. */
+    /* Called once: with a connection on which the address may be attached now, or with NULL and the
+     * authorizer's refusal. While there is no connection the waiter stays queued. */
     void (*ready)(struct tg_amqp_waiter *waiter, tg_amqp_conn *conn, const tg_error *error);
     tg_list node;
 } tg_amqp_waiter;
@@ -47,11 +46,12 @@ static inline void tg_amqp_waiter_cancel(tg_amqp_waiter *waiter)
     tg_list_remove(&waiter->node);
 }
 
-/* For Service Bus, which wants a token for each link. Embedded in its owner. A client that has one
- * also reconnects when its links fail in ways that attaching again does not mend there. */
+/* For Service Bus, which wants a token for each link. Embedded in its owner. A client with an
+ * authorizer also reconnects after repeated amqp:internal-error, or a stuck $cbs node, which
+ * attaching again does not mend on Service Bus. */
 typedef struct tg_amqp_authorizer {
-    /* Keeps the waiter in a list of its own, by `node`, until it takes it out and calls `ready`,
-     * which it may do at once. */
+    /* The authorizer links the waiter into its own list, by `node`. Once it has a token or a
+     * refusal, which may be at once, it unlinks the waiter and calls `ready`. */
     void (*authorize)(struct tg_amqp_authorizer *authorizer, tg_amqp_conn *conn,
                       tg_amqp_waiter *waiter);
     /* The connection and its tokens are gone. Moves every waiter it still has to `waiters`. */
@@ -64,8 +64,8 @@ typedef struct tg_amqp_guide {
     void (*describe)(struct tg_amqp_guide *guide, tg_amqp_conn_config *config);
     /* False closes the connection unused, as a try that failed. */
     bool (*approves)(struct tg_amqp_guide *guide, const tg_amqp_peer *peer);
-    /* A try has failed, or a connection was lost. True dials again at once, and tells nobody. It
-     * may rewrite `error`. */
+    /* A try has failed, or a connection was lost. True dials again at once, with no log line and no
+     * `changed`. The guide may rewrite `error`. */
     bool (*has_other_way)(struct tg_amqp_guide *guide, const tg_amqp_peer *peer, bool was_open,
                           tg_error *error);
 } tg_amqp_guide;
@@ -92,7 +92,8 @@ const tg_amqp_client_config *tg_amqp_client_settings(const tg_amqp_client *clien
 /* What the broker has announced on the present connection; all empty without one. */
 const tg_amqp_peer *tg_amqp_client_peer(const tg_amqp_client *client);
 
-/* What is built on the client tells it of the broker's refusals, and it counts the throttling. */
+/* Senders and other users of the client report the broker's refusals here. Only throttling is
+ * counted. */
 void tg_amqp_client_note_refusal(tg_amqp_client *client, const tg_error *error);
 uint64_t tg_amqp_client_throttles(const tg_amqp_client *client);
 uint64_t tg_amqp_client_throttled_ns(const tg_amqp_client *client); /* the latest; or 0 */

@@ -238,8 +238,8 @@ static void on_heartbeat_due(tg_timer *timer)
     tg_timer_at(conn->sched, timer, conn->last_output_ns + conn->heartbeat_ns);
 }
 
-/* The last part of the idle timeout is timed on its own. If it was this process that stood still,
- * the input that has piled up meanwhile is then read before the peer is blamed. */
+/* The last part of the idle timeout is timed separately. If this process was paused, it then gets
+ * to read the input that piled up before it declares the peer silent. */
 static void on_silence_check(tg_timer *timer)
 {
     tg_amqp_conn *conn = TG_CONTAINER_OF(timer, tg_amqp_conn, silence);
@@ -298,7 +298,8 @@ static void hand_over_output(tg_amqp_conn *conn)
 static void on_end_of_turn(tg_task *task)
 {
     tg_amqp_conn *conn = TG_CONTAINER_OF(task, tg_amqp_conn, flush);
-    /* Other tasks may have more to say, so they go first; only once, as they may be waiting too. */
+    /* Other tasks may add output, so they run first. Yields only once, since another connection's
+     * flush may be yielding to this one. */
     conn->flush_yielded = !conn->flush_yielded && !tg_list_empty(&conn->sched->tasks);
     if (conn->flush_yielded) {
         tg_conn_flush_later(conn);

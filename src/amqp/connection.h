@@ -23,7 +23,7 @@ typedef struct tg_amqp_fault {
 tg_error tg_amqp_fault_error(const tg_amqp_fault *fault);
 
 typedef struct tg_amqp_conn_events {
-    /* Take all of `bytes`, with tg_buf_move() for one. */
+    /* Take all of `bytes`, for example with tg_buf_move(). */
     void (*output)(void *context, tg_buf *bytes);
     /* Both ends have sent their open. */
     void (*opened)(void *context);
@@ -45,14 +45,15 @@ typedef struct tg_amqp_conn_config {
     /* Static, ending in NULL: the SASL mechanisms to use, the best first. By
      * default, PLAIN with a user, else ANONYMOUS. */
     const char *const *mechanisms;
-    /* `opened` waits until the peer has answered a begin, since one that refuses or redirects a
-     * connection sends its open first. */
+    /* `opened` waits until the peer has answered a begin, since even a broker that refuses or
+     * redirects the connection sends its open first. */
     bool confirm_open;
     uint32_t max_frame_size;  /* the largest we accept; 0 is 64 KiB */
     uint32_t session_window;  /* incoming frames, renewed as they are used; 0 is the most */
     uint64_t idle_timeout_ns; /* silence after which the peer is given up; 0 is never */
-    /* Acceptances alone cause no output until this long after the last; they go out with any other
-     * frame. On a busy link that saves most of the sends, and on a quiet one it delays nothing. */
+    /* Acceptances alone cause no output until this long after the last output; they go out with any
+     * other frame. On a busy link that saves most of the sends, and on a quiet one it delays
+     * nothing. */
     uint64_t accept_linger_ns;
     /* Sees each whole AMQP frame after SASL, if set. */
     void (*trace)(void *context, bool outgoing, tg_bytes frame);
@@ -91,7 +92,7 @@ tg_amqp_redirect tg_amqp_fault_redirect(const tg_amqp_fault *fault);
 /* What the peer has said of itself: mostly, in its open. */
 typedef struct tg_amqp_peer {
     bool took_login, has_opened;
-    char product[64], version[32]; /* the start of those properties; empty if there is none */
+    char product[64], version[32]; /* from its open, cut to fit; empty if absent */
     tg_bytes capabilities;         /* those offered, for tg_amqp_symbols_have() */
     tg_amqp_redirect redirect;     /* from its close */
 } tg_amqp_peer;

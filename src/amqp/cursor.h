@@ -58,7 +58,7 @@ TG_MUST_USE static inline bool tg_cursor_skip(tg_cursor *cursor)
     if (TG_LIKELY(left >= 2)) {
         const int8_t step = tg_amqp_steps[at[0]];
         const size_t size = step == TG_STEP_SHORT ? 2 + (size_t)at[1] : (size_t)step;
-        if (TG_LIKELY(size - 1 < left)) { /* the other steps wrap round */
+        if (TG_LIKELY(size - 1 < left)) { /* steps of 0 and TG_STEP_OTHER wrap round */
             cursor->at += size;
             return true;
         }

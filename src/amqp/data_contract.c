@@ -88,7 +88,7 @@ static bool append_content(tg_buf *out, tg_bytes rest)
     return false;
 }
 
-/* Inlined, it would slow the messages of those who leave it off. */
+/* Not inlined: that would slow the per-message path even when unwrapping is turned off. */
 __attribute__((noinline)) void tg_message_unwrap_data_contract(tg_message *message)
 {
     tg_bytes rest = tg_message_body(message);

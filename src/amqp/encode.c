@@ -106,8 +106,8 @@ static uint8_t decimal_code(size_t size)
     return size == 4 ? TG_CODE_DECIMAL32 : size == 8 ? TG_CODE_DECIMAL64 : TG_CODE_DECIMAL128;
 }
 
-/* A tree costs over a thousand instructions a value, so the types that fill a NimBus response,
- * which is built for every event, are written directly. */
+/* A pn_data_t tree costs over a thousand instructions a value, so the types that fill a NimBus
+ * response, which is built for every event, are written directly. */
 void tg_amqp_put_value(tg_buf *out, tg_value value)
 {
     switch (value.type) {

@@ -62,14 +62,15 @@ struct tg_amqp_conn {
     tg_list due_links, due_sessions; /* with something to say at the end of the turn */
     tg_list dead_links;              /* waiting for their `closed` */
 
-    tg_buf straddler; /* the start of a frame or header that the last feed cut */
+    tg_buf straddler; /* the start of a frame or header that the last feed ended inside */
     struct {
         size_t left;        /* of a transfer's payload that is being joined as it arrives */
-        tg_amqp_link *link; /* NULL drops it */
+        tg_amqp_link *link; /* NULL drops the payload */
         bool last;
     } inflow;
     tg_buf spare_payload;
-    size_t joining_size; /* of the unfinished deliveries that no owner counts */
+    /* Bytes of unfinished deliveries, for links with no counter of their own. */
+    size_t joining_size;
 
     tg_id_table by_channel; /* sessions, by the peer's channel */
     tg_id_table by_own_channel;
@@ -114,7 +115,7 @@ typedef struct tg_session {
     tg_amqp_link *blocked_link;
 
     tg_id_table by_handle;       /* links, by the peer's handle */
-    tg_amqp_link *unanswered[2]; /* links by name, for each role */
+    tg_amqp_link *unanswered[2]; /* links that await the peer's attach, by name, for each role */
     tg_id_pool handles;
     uint32_t peer_handle_max;
     tg_list links;
@@ -127,7 +128,7 @@ typedef enum tg_link_state {
     TG_LINK_ATTACHED,
     TG_LINK_HELD,      /* our attach waits to learn the peer's handle-max */
     TG_LINK_ATTACHING, /* the peer owes an attach */
-    TG_LINK_REQUESTED, /* we owe one */
+    TG_LINK_REQUESTED, /* we owe an attach */
     TG_LINK_REFUSED,   /* the detach that gives the reason is on its way */
     TG_LINK_DETACHING,
     TG_LINK_UNWANTED, /* closed while attaching: our detach waits for the peer's attach */
@@ -148,7 +149,7 @@ struct tg_amqp_link {
     uint32_t handle, credit, delivery_count;
     tg_run run;
     size_t keep_limit;
-    size_t *joining_size; /* its owner's, or the connection's */
+    size_t *joining_size; /* where `partial` is counted: the owner's total, or the connection's */
     const tg_amqp_link_events *events;
     void *context;
     tg_amqp_conn *conn;
@@ -187,7 +188,7 @@ static inline void tg_conn_flush_later(tg_amqp_conn *conn)
     tg_task_defer(conn->sched, &conn->flush);
 }
 
-/* Likewise, but no sooner than `accept_linger_ns` after the last output. */
+/* Flushes no sooner than `accept_linger_ns` after the last output. */
 void tg_conn_flush_unhurried(tg_amqp_conn *conn);
 
 /* Sends `draft`, which is known to be small enough. */
@@ -201,7 +202,7 @@ void tg_conn_end(tg_amqp_conn *conn, const tg_error *error);
 TG_PRINTF(3)
 __attribute__((cold)) void tg_conn_fail(tg_amqp_conn *conn, const char *condition,
                                         const char *format, ...);
-/* Sees to it that a scratch buffer which has just held `used` bytes does not stay large. */
+/* Schedules the shrinking of a large scratch buffer, which has just held `used` bytes. */
 void tg_conn_trim_later(tg_amqp_conn *conn, const tg_buf *scratch, size_t used);
 void tg_conn_note_peer(tg_amqp_conn *conn, tg_fields open);
 void tg_conn_on_open(tg_amqp_conn *conn);
@@ -303,14 +304,15 @@ enum {
     TG_SETTLE_MODE_MIXED,
 };
 
-/* Its views point into `decoded`, and into the frame that `fields` reads. */
+/* False if the attach is malformed. The views in `frame` point into `decoded`, and into the frame
+ * that `fields` reads. */
 TG_MUST_USE bool tg_attach_read(pn_data_t *decoded, tg_fields fields, tg_attach_frame *frame);
 void tg_attach_put(pn_data_t *draft, const tg_attach_frame *frame);
 
 /* flow.c */
 
 void tg_session_flow_later(tg_session *session);
-/* With `link` NULL it speaks for the session alone. */
+/* With `link` NULL the flow carries only the session's windows. */
 void tg_flow_send(tg_session *session, tg_amqp_link *link);
 /* A sender's state goes out now, or as soon as its last transfer has. */
 void tg_flow_report(tg_amqp_link *link);

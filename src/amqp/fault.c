@@ -48,7 +48,7 @@ tg_amqp_redirect tg_amqp_fault_redirect(const tg_amqp_fault *fault)
     return redirect;
 }
 
-/* What the peer's own words leave out, for free(). */
+/* A hint to add to the peer's error text, or "". For free(). */
 static char *remark_on(const tg_amqp_fault *fault)
 {
     const tg_amqp_redirect redirect = tg_amqp_fault_redirect(fault);
@@ -114,7 +114,7 @@ bool tg_fault_read(tg_bytes encoded, tg_amqp_fault *fault)
     fault->condition = read_text(&fields);
     fault->description = read_text(&fields);
     fault->info = tg_fields_encoded(&fields);
-    /* Whatever it omits, an error must not pass for the absence of one. */
+    /* An absent condition means no error to our callers, so an error without one gets a default. */
     if (!fault->condition.data)
         fault->condition = TG_LITERAL("amqp:internal-error");
     return fields.descriptor == TG_DESCRIPTOR_ERROR && tg_fields_ok(&fields);

@@ -102,7 +102,7 @@ TG_FIELDS_INLINE bool tg_fields_uint(tg_fields *fields, uint32_t *number)
     return true;
 }
 
-/* An absent one is false. */
+/* An absent field reads as false. */
 TG_FIELDS_INLINE bool tg_fields_bool(tg_fields *fields)
 {
     const uint8_t code = tg_fields_code(fields);

@@ -99,7 +99,7 @@ void tg_amqp_link_drain_at_once(tg_amqp_link *link)
     TG_ASSERT(link->receiver);
     link->credit = 0;
     link->drain = true;
-    tg_flow_report(link); /* now, so that new credit cannot take its place */
+    tg_flow_report(link); /* now, or credit set in this turn would replace the drain */
 }
 
 bool tg_amqp_link_draining(const tg_amqp_link *link)
@@ -130,7 +130,8 @@ static void on_senders_flow(tg_amqp_link *link, const flow *peer)
 {
     if (!peer->has_delivery_count)
         return;
-    /* We count a delivery when we report it. Senders differ on one that has only begun. */
+    /* We count a delivery when we report it. Some senders count it at its first frame, and others
+     * at its last. */
     const bool unreported = link->joining && !link->partial.transfer.oversized;
     const uint32_t skipped = peer->delivery_count - link->delivery_count - unreported;
     if (skipped <= INT32_MAX)
@@ -161,7 +162,7 @@ static void wake_senders(tg_session *session, const tg_amqp_link *woken)
 
 static bool read_flow(tg_fields fields, flow *peer)
 {
-    /* A count that the peer does not know yet is our first, which is 0. */
+    /* The peer omits a count until it has seen our begin or attach. Ours all start at 0. */
     *peer = (flow){0};
     uint32_t unused;
     tg_fields_uint(&fields, &peer->next_incoming_id);

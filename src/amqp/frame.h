@@ -67,7 +67,8 @@ static inline uint8_t *tg_frame_start(tg_buf *out, size_t payload_size)
            TG_FRAME_SHORT_PREFIX;
 }
 
-/* Completes it. Its `count` fields stop at `end`, where the caller puts the payload. */
+/* Completes the frame that tg_frame_start() began. Its `count` fields stop at `end`, where the
+ * caller puts the payload. */
 static inline void tg_frame_finish(tg_buf *out, uint16_t channel, tg_descriptor descriptor,
                                    uint8_t count, const uint8_t *end, size_t payload_size)
 {

@@ -94,7 +94,7 @@ static void send_init(tg_amqp_conn *conn, const char *mechanism)
     if (config->user) /* RFC 4616 */
         tg_buf_printf(&response, "%c%s%c%s", 0, config->user, 0,
                       config->password ? config->password : "");
-    else /* For EXTERNAL, an empty one asks for the certificate's own identity (RFC 4422). */
+    else /* For EXTERNAL, an empty response asks for the certificate's own identity (RFC 4422). */
         tg_buf_printf(&response, "%s", shows_certificate(conn) ? "" : "anonymous");
     tg_data_enter_list(conn->draft, TG_DESCRIPTOR_SASL_INIT);
     pn_data_fill(conn->draft, "szS", mechanism, response.len, response.data, config->hostname);

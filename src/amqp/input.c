@@ -2,8 +2,8 @@
 #include "amqp/engine.h"
 
 enum {
-    /* Of a transfer that a feed has cut, this much is gathered to read its fields. The rest of its
-     * payload goes straight to the delivery that it belongs to. */
+    /* When a feed ends inside a large transfer, this much of the frame is gathered to read its
+     * fields. The rest of its payload goes straight to the delivery that it belongs to. */
     TRANSFER_HEAD_SIZE = 256,
     STREAMED_FRAME_MIN = 4096,
     DETACH_ERROR = 2, /* its position among the fields; in an end or a close it comes first */

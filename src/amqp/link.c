@@ -247,8 +247,9 @@ static void send_detach(tg_amqp_link *link, bool closed, const tg_amqp_fault *fa
 }
 
 /* AMQP.Net Lite closes the connection over a detach that precedes its attach, so ours waits for the
- * answer. A link that has its session to itself ends that instead: left pending, a wait for the
- * next free Service Bus session would lock one that a later link is waiting for. */
+ * answer. A link that is alone in its AMQP session ends the session instead. Left pending, an
+ * attach that asks for the next free Service Bus session would lock a session that a later link is
+ * waiting for. */
 static void withdraw_attach(tg_amqp_link *link)
 {
     const tg_session *session = link->session;
@@ -276,7 +277,8 @@ void tg_amqp_link_abandon(tg_amqp_link *link, const tg_amqp_fault *fault)
     tg_amqp_link_close(link, fault);
 }
 
-/* The owner is let go. The handle stays taken until the peer answers or the session ends. */
+/* The owner gets `closed` now. The handle stays taken until the peer answers or the session
+ * ends. */
 static void on_timeout(tg_timer *timer)
 {
     tg_amqp_link *link = TG_CONTAINER_OF(timer, tg_amqp_link, timeout);

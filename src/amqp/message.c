@@ -3,7 +3,8 @@
 
 #include "amqp/sections.h"
 
-/* This and the next read the usual encodings directly, since their bounds have been checked. */
+/* This function and tg_message_map() read the usual encodings directly: the parser has checked
+ * their bounds. */
 tg_value tg_message_field(const tg_message *message, tg_field field)
 {
     const size_t offset = (unsigned)field < TG_FIELD_COUNT ? message->fields[field] : 0;

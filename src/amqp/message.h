@@ -15,11 +15,12 @@ struct tg_message {
     uint32_t plain_body;                 /* where a body that needs no building starts, else 0 */
     uint8_t body_kind;                   /* a tg_body_kind */
     bool refused;                        /* by tg_message_parse() */
-    bool shows_moved;                    /* a lookup by name finds what was moved, see below */
+    bool shows_moved;                    /* lookups by name try the TG_MOVED_* names first */
     tg_buf built_body;                   /* a body that had to be joined or turned into JSON */
 };
 
-/* A copy keeps what a broker would act on in application properties, under these and its name. */
+/* In a copy of a message, a property or annotation that a broker would act on is moved to an
+ * application property, named by one of these prefixes and the original name. */
 #define TG_MOVED_PROPERTY_PREFIX "tripgate-property-"
 #define TG_MOVED_ANNOTATION_PREFIX "tripgate-annotation-"
 

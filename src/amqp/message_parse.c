@@ -59,8 +59,8 @@ __attribute__((noinline)) static size_t parse_any_container(parser *parse, size_
     return end;
 }
 
-/* The end of the item at `at`, or a place past any message unless it is of fixed width or short.
- * Reads two bytes. */
+/* The end of the item at `at` if it has a fixed width or a one-byte length, else SIZE_MAX. Reads
+ * two bytes. */
 HOT size_t step_over(const uint8_t *bytes, size_t at)
 {
     const int8_t step = tg_amqp_steps[bytes[at]];
@@ -166,8 +166,8 @@ HOT size_t parse_data(parser *parse, const uint8_t *bytes, size_t last, size_t s
     return end;
 }
 
-/* The section begins at `start`, and its value at `at`, which is inside the message. The end that
- * is returned may not be. */
+/* The section begins at `start`, and its value at `at`, which is inside the message. The caller
+ * must check that the returned end is inside too. */
 HOT size_t parse_section(parser *parse, const uint8_t *bytes, size_t last, tg_section section,
                          size_t start, size_t at)
 {

@@ -7,10 +7,10 @@ enum {
     FRAME_PAYLOAD_LEAST = 32,
 };
 
-/* A broker sends all of a message that has been refused, and other links share its connection. So
- * the rest is skipped, up to the most that RabbitMQ can be set to hold; Service Bus holds 100 MB.
- * The margin covers a broker's annotations, and lets the refusal leave before the connection ends.
- */
+/* A broker goes on sending a message that we have refused as oversized, and closing the connection
+ * would hurt its other links. So the rest is skipped, up to the most that RabbitMQ can be set to
+ * hold; Service Bus holds 100 MB. The margin covers a broker's annotations, and lets the refusal
+ * leave before the connection ends. */
 #define BROKER_MESSAGE_MAX (512 * TG_MIB)
 #define SKIP_MARGIN (16 * TG_MIB)
 
@@ -48,7 +48,8 @@ static void drop_payload(tg_amqp_link *link)
 }
 
 /* A buffer that grows is in memory twice while it is copied, whereas pages that are never written
- * cost nothing. So a large one grows eightfold, and for the last time at an eighth of the limit. */
+ * cost nothing. So a large buffer grows eightfold, and for the last time at an eighth of the
+ * limit. */
 static size_t capacity_for(size_t size, size_t limit)
 {
     if (size <= TG_MIB)

@@ -90,13 +90,13 @@ static void rewrite_fields(rewriter *copy, tg_section section, size_t first, siz
     put_items(copy, section, TG_TYPE_LIST, TG_MAX(edited_count, list.as.u64));
 }
 
-/* The first byte tells most keys apart, which saves measuring them. */
+/* The first byte tells most keys apart, which saves a strlen(). */
 static bool is_key(tg_bytes key, const char *name)
 {
     return (key.len == 0 || key.data[0] == name[0]) && tg_bytes_is(key, name);
 }
 
-/* The last edit of a key, or of the whole map if the key is absent. */
+/* The last edit of `key`. With an absent `key`, the last edit of any key in the map. */
 static const tg_map_edit *map_edit(const tg_rewrite *rewrite, tg_map_section map, tg_bytes key)
 {
     for (size_t i = rewrite->entry_count; i > 0; i--) {

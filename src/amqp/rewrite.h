@@ -4,9 +4,9 @@
 
 #include "amqp/message.h"
 
-/* A NULL-typed value removes. Otherwise `code` picks the wire type, or is 0 for the widest of
- * `type`. A value read from any message may be used as it is. Of two edits to one field or key, the
- * later wins. */
+/* A NULL-typed value removes the field or key. Otherwise `code` picks the wire type, or is 0 for
+ * the widest of `type`. A value read from any message may be used as it is. Of two edits to one
+ * field or key, the later wins. */
 typedef struct tg_field_edit {
     tg_field field;
     tg_value value;

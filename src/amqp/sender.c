@@ -56,7 +56,8 @@ static void take_all(tg_amqp_sender *sender, tg_list *sends)
     tg_list_move_all(sends, &sender->queued);
 }
 
-/* What the callbacks send is left for the next link. */
+/* A message that one of the callbacks sends does not fail with these: it waits for the next
+ * link. */
 static void fail_all(tg_amqp_sender *sender, const tg_error *error)
 {
     tg_list failed;
@@ -181,7 +182,8 @@ static void expire(tg_amqp_sender *sender, tg_amqp_send *send)
         sent(send->context, &error);
 }
 
-/* True if that leaves `sends` empty; otherwise the timer is set for the first of the rest. */
+/* Expires the sends that are due. True if none is left in `sends`; otherwise the timer is set for
+ * the first. */
 static bool expire_due(tg_amqp_sender *sender, tg_list *sends)
 {
     for (tg_list *node; (node = tg_list_pop(sends));) {

@@ -116,7 +116,7 @@ static inline void report(tg_awaited *awaited, uint32_t id, const tg_amqp_outcom
         link->events->outcome(link->context, delivery->token, id, outcome, settled);
 }
 
-/* A range may be far wider than what awaits it, so it is the table that is walked. */
+/* The peer's range may span billions of ids, so this walks the table instead of the range. */
 static void report_wide_range(tg_awaited *awaited, uint32_t first, uint32_t span,
                               const tg_amqp_outcome *outcome, bool settled)
 {
@@ -161,7 +161,7 @@ void tg_settlement_on_frame(tg_session *session, tg_fields fields)
     if (!final || awaited->table.count == 0)
         return;
     uint32_t span = last - first;
-    /* An event may send, and the peer cannot have meant a delivery that is yet to be made. */
+    /* An `outcome` event may send new deliveries. Cut the range so that it cannot settle those. */
     if (from_receiver && session->next_delivery_id - first <= span) {
         if (session->next_delivery_id == first)
             return;

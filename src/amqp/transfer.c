@@ -9,8 +9,8 @@ enum {
     SHAPE_END = SHAPE_START + SHAPE_BLOCKS * sizeof(block),
 };
 
-/* A link's transfers mostly differ only in their id, tag and payload. A frame that equals one that
- * has been read in every other byte has the same fields, so it is compared instead of parsed. */
+/* A link's transfers mostly differ only in their id, tag and payload. A frame whose other bytes
+ * equal those of a parsed frame has the same fields, so it is compared instead of parsed. */
 typedef struct shape {
     block bytes[SHAPE_BLOCKS], mask[SHAPE_BLOCKS];
     size_t id_offset, tag_offset, payload_offset;
@@ -97,8 +97,8 @@ deliver_lookalikes(tg_amqp_link *link, const uint8_t *frame, const uint8_t *id_f
     return at;
 }
 
-/* A glance at the channel and the handle, which spares links that take turns the cost of a shape.
- */
+/* A cheap guess from the channel and the handle's last byte, so that no shape is built when links
+ * interleave their frames. */
 static inline bool same_link_follows(const uint8_t *frame, const uint8_t *id_field,
                                      const uint8_t *next, const uint8_t *end)
 {
