@@ -4,8 +4,8 @@
 enum {
     NAME_SIZE = TG_FLAG_NAME_SIZE,
     TYPO_MAX = 2,   /* edits that still look like a typo */
-    SHORT_NAME = 8, /* in fewer letters than this, only one edit does */
-    FAMILY_MIN = 6, /* flags with the same first word, for users to leave that word out */
+    SHORT_NAME = 8, /* in a shorter name, only one edit looks like a typo */
+    FAMILY_MIN = 6, /* once so many flags share a first word, users may leave it out */
 };
 
 static char fold(char c)

@@ -1,5 +1,6 @@
 /* Inlining hints for the path that every message takes, which crosses many files. Link-time
- * optimization joins its TG_HOT steps into one function, and leaves the others as calls. */
+ * optimization joins its TG_HOT steps into one function, and leaves TG_COLD and TG_APART steps as
+ * calls. */
 #ifndef TG_BASE_INLINING_H
 #define TG_BASE_INLINING_H
 

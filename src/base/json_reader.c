@@ -69,7 +69,7 @@ static inline size_t count_plain(const char *at)
     uint64_t word;
     memcpy(&word, at, sizeof word);
     word = le64toh(word);
-    /* A byte under the one taken from it borrows, which sets its top bit. */
+    /* A byte that is smaller than what is subtracted from it borrows, which sets its top bit. */
     const uint64_t borrows =
         (word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones);
     const uint64_t stops = borrows & ~word & ones * 0x80;
@@ -120,8 +120,8 @@ static char *put_utf8(char *out, uint32_t point)
     return out;
 }
 
-/* From just past the opening quote. If it `decodes`, `out` has room for all that is left to read,
- * and the end of the text in it is returned. */
+/* Reads a string from just past its opening quote. With `decodes`, the text is written to `out`,
+ * which has room for all the remaining input, and its end is returned. */
 static inline __attribute__((always_inline)) char *scan_string(tg_json *json, bool decodes,
                                                                char *out)
 {

@@ -16,7 +16,8 @@ typedef enum tg_json_fault {
     TG_JSON_WRONG_TYPE,
 } tg_json_fault;
 
-/* After a fault it is at its end, and every call finds nothing. */
+/* A position in borrowed text. After a fault the reader is at its end, and every call finds
+ * nothing. */
 typedef struct tg_json {
     const char *at, *end;
     unsigned depth, depth_max;
@@ -27,13 +28,14 @@ typedef struct tg_json {
 /* Passes over a byte order mark. */
 tg_json tg_json_of(tg_bytes text);
 
-/* For what is only passed on, and may be nested up to TG_JSON_ANY_DEPTH_MAX. */
+/* For JSON that is only passed on, which may be nested up to TG_JSON_ANY_DEPTH_MAX. */
 tg_json tg_json_of_any_depth(tg_bytes text);
 
 /* Passes over white space, and tells whether the next value begins with `first`. */
 bool tg_json_is_next(tg_json *json, char first);
 
-/* Enters the object that comes next. False, having read it, for a null. */
+/* Enters the object that comes next. Any other value is skipped and gives false; unless it is null,
+ * that is TG_JSON_WRONG_TYPE. */
 bool tg_json_enter(tg_json *json);
 
 /* The next member's name as it is written, after which its value must be read. False at the end of
@@ -43,7 +45,7 @@ bool tg_json_next_member(tg_json *json, tg_bytes *name);
 /* Whether a name from tg_json_next_member() means `wanted`, in any letter case. */
 bool tg_json_name_is(tg_bytes written, const char *wanted);
 
-/* The same two for an array. */
+/* As tg_json_enter() and tg_json_next_member(), for an array. */
 bool tg_json_enter_array(tg_json *json);
 bool tg_json_next_item(tg_json *json);
 
@@ -53,7 +55,7 @@ tg_bytes tg_json_read_string(tg_json *json, tg_buf *out);
 /* Reads any value, and gives it as it is written. */
 tg_bytes tg_json_skip(tg_json *json);
 
-/* Such a value without its quotes, if it has any. Escapes stay as they are. */
+/* A value from tg_json_skip() without its quotes, if it has any. Escapes stay as they are. */
 static inline tg_bytes tg_json_unquoted(tg_bytes value)
 {
     return value.len >= 2 && value.data[0] == '"' ? (tg_bytes){value.data + 1, value.len - 2}

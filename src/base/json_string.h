@@ -8,8 +8,9 @@
 /* Appends `text` in quotes. False, with nothing appended, if it is not UTF-8. */
 TG_MUST_USE bool tg_json_append_string(tg_buf *out, tg_bytes text);
 
-/* Appends the JSON value that `text` is, without white space around it. It is checked whole first,
- * so it cannot reach past its place. False, with nothing appended, if it is not JSON in UTF-8. */
+/* Appends the JSON value that `text` is, without white space around it. All of it is checked first,
+ * so it cannot break out of the JSON that surrounds it. False, with nothing appended, if it is not
+ * JSON in UTF-8. */
 TG_MUST_USE bool tg_json_append_value(tg_buf *out, tg_bytes text);
 
 #endif

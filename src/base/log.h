@@ -1,4 +1,4 @@
-/* One thread's way into the log, with a rate limit per event. Never log a body or a secret. */
+/* One thread's handle on the log, with a rate limit per event. Never log a body or a secret. */
 #ifndef TG_BASE_LOG_H
 #define TG_BASE_LOG_H
 

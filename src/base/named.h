@@ -1,4 +1,4 @@
-/* Comparing a name from a message or a header with one of ours. */
+/* Comparing a name from a message or a header with one of ours. Any thread. */
 #ifndef TG_BASE_NAMED_H
 #define TG_BASE_NAMED_H
 

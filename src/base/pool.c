@@ -22,8 +22,7 @@ struct tg_pool_client {
 
     /* Under the pool's lock. */
     unsigned waiting;
-    bool
-        is_patient; /* until `patience` fires, one thread runs its jobs and returns them together */
+    bool is_patient; /* until `patience` fires, one thread runs all its jobs */
     bool is_mailed;
     tg_list ended;
 };
@@ -136,7 +135,7 @@ static void run_job(tg_pool *pool, tg_job *job)
     if ((client->is_patient && client->waiting > 0) || !claim_mail(client))
         return;
     /* The worker may answer the mail with more jobs before this thread is idle. Setting `waking`
-     * tells it that this thread will take them, so it wakes no other. */
+     * tells the worker that this thread will take them, so that no other thread is woken. */
     const bool stands_by = !pool->waking;
     pool->waking = true;
     pthread_mutex_unlock(&pool->lock);

@@ -24,9 +24,8 @@ typedef struct tg_job {
  * `name` is static and at most 15 characters. */
 tg_pool *tg_pool_new(const char *name, unsigned max_threads);
 
-/* Any thread; it must have succeeded before a job is submitted. Starts the first thread, unless
- * that has been done. More start as jobs need them; if the host refuses those, jobs wait their
- * turn. */
+/* Any thread. Must succeed before any job is submitted. Starts the first thread, unless that has
+ * been done. More start as jobs need them; if the host refuses those, jobs wait their turn. */
 TG_MUST_USE bool tg_pool_start(tg_pool *pool, tg_error *error);
 
 /* Runs the jobs that are left, then joins the threads. NULL is allowed. */
@@ -45,13 +44,13 @@ bool tg_pool_is_idle(tg_pool *pool);
 /* Any thread. Jobs start in order. */
 void tg_pool_submit(tg_pool *pool, tg_job *job);
 
-/* One worker's way into the pool, for many small jobs. Worker only; free it once all its jobs
- * have ended.
+/* One worker's handle on the pool, for many small jobs. Worker only; free it once all its jobs have
+ * ended.
  *
  * Jobs are handed over together at the end of the turn, and `ended` runs on the worker. While jobs
  * take less time than waking a thread does, one thread runs them all and they come back together.
- * If a job is then slow after all, the others get their threads within a quarter of a millisecond.
- */
+ * If a job is then slow after all, the others get their threads within a quarter of a
+ * millisecond. */
 tg_pool_client *tg_pool_client_new(tg_pool *pool, tg_sched *sched, tg_mailbox *mailbox);
 void tg_pool_client_free(tg_pool_client *client);
 void tg_pool_client_submit(tg_pool_client *client, tg_job *job);

@@ -1,9 +1,10 @@
 /* One core's time: the clock, timers, and tasks put off to the end of the turn, which is one pass
  * of the event loop.
  *
- * Code that does no I/O reads the time and sets its deadlines here. An event loop or a test, the
- * driver, runs them. Owner thread only. Timers and tasks are embedded in their owners, which must
- * cancel them before they are freed; one that is all zeroes but for its function is idle. */
+ * Code that does no I/O reads the time and sets its deadlines here. The driver, which is an event
+ * loop or a test, runs the timers and tasks. Owner thread only. Timers and tasks are embedded in
+ * their owners, which must cancel them before they are freed; a timer or task that is all zeroes
+ * but for its function is idle. */
 #ifndef TG_BASE_SCHED_H
 #define TG_BASE_SCHED_H
 

@@ -11,7 +11,7 @@
 tg_bytes tg_setting_unwrap(tg_bytes text);
 
 /* The text of a UTF-8 file, for tg_secret_free(); NULL on failure. The error does not quote the
- * path, in case the secret itself was given as one. */
+ * path, in case the secret itself was given in its place. */
 TG_MUST_USE char *tg_secret_file_read(const char *path, tg_error *error);
 
 /* Replaces `*secret`, which may be NULL, with the one line that the file holds now, unwrapped. A

@@ -203,7 +203,7 @@ static bool parse_quantity(tg_bytes text, const measure *of, uint64_t *result, t
     tg_bytes rest = text;
     wide billionths = 0;
     const uint64_t scale = take_quantity(&rest, of, &billionths);
-    /* Bytes and counts have no fractions, so 1.000 may well mean a thousand. */
+    /* Bytes and counts have no fractions, and 1.000 may be meant as a thousand: refuse it. */
     const bool split = scale == 1 && memchr(text.data, '.', text.len);
     return conclude(scale > 0 && rest.len == 0 && !split, billionths, text, of, result, error);
 }
