@@ -1,4 +1,4 @@
-/* The breaker's settings: what is valid, and how long a break lasts. */
+/* The breaker's settings: what is valid, and how long a break lasts. Any thread. */
 #ifndef TG_BREAKER_CONFIG_H
 #define TG_BREAKER_CONFIG_H
 
