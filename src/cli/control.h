@@ -7,7 +7,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-/* What every status has, and so tells it from another program's answer. */
+/* A key that every status has, which tells a status from another program's answer. */
 #define CLI_STATUS_MARK "uptime_ms"
 
 typedef struct cli_target {
@@ -15,8 +15,8 @@ typedef struct cli_target {
     const char *route; /* NULL for all */
 } cli_target;
 
-/* Sends one request. Returns the answer, for json_decref(), or NULL unless that has the key `mark`.
- */
+/* Sends one request. Returns the answer, for json_decref(), or NULL with `error` set if the request
+ * fails or the answer lacks the key `mark`. */
 json_t *cli_control_ask(const cli_target *target, const char *method, const char *path,
                         const char *mark, tg_error *error);
 

@@ -106,8 +106,8 @@ const cli_flag cli_flags[] = {
 
 const size_t cli_flag_count = sizeof cli_flags / sizeof *cli_flags - 1;
 
-/* What the commands take of run's options, but for check, which takes all. The first row with an
- * option's name or group decides. */
+/* Which of run's options each command takes, as a flag and as a variable. Check takes them all. The
+ * first row with an option's name or group decides. */
 static const struct {
     const char *name;
     unsigned flag_scopes, variable_scopes;
@@ -117,11 +117,12 @@ static const struct {
     {"config", CLI_ALL | CLI_CONTROL, CLI_ALL | CLI_CONTROL},
     {"Broker", CLI_ALL, CLI_ALL},
     {"Service Bus credentials", CLI_ALL, CLI_ALL},
-    {"handler", CLI_REPLAY, 0}, /* run's handler must not divert a replay */
+    {"handler", CLI_REPLAY, 0}, /* TRIPGATE_HANDLER is for run, and must not divert a replay */
     {"event-type-property", 0, 0},
     {"Handler", CLI_REPLAY, CLI_REPLAY},
     {"max-message-size", CLI_DLQ, CLI_DLQ},
-    /* Nor its dead-letter address stand in for a source's own dead-letter queue. */
+    /* On Service Bus, a variable set for run must not replace the source's own dead-letter
+     * queue. */
     {"dead-letter-address", CLI_DLQ, CLI_DLQ_BY_URL},
     {"nimbus-endpoint", CLI_NIMBUS, CLI_NIMBUS},
     {"io", CLI_ALL, CLI_ALL},

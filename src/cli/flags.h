@@ -64,7 +64,7 @@ typedef struct cli_flag {
     size_t offset; /* in cli_request */
     const char *argument, *help;
     const char *initial; /* or NULL */
-    bool takes_zero;     /* elsewhere 0 would read as "not given", and select everything */
+    bool takes_zero;     /* otherwise 0 is refused, as it would read as "not given" */
 } cli_flag;
 
 /* Ends with a row that has no name. Rows may share a name if they share no scope. */

@@ -16,8 +16,7 @@ enum {
 
 static const struct column {
     const char *title, *key;
-    const char
-        *absent; /* what stands for no value; if NULL, a column of nothing else is left out */
+    const char *absent; /* shown for no value; if NULL, a column with no values is left out */
 } columns[] = {
     {"ROUTE", "route", NULL},      {"ID", "id", "-"},       {"SESSION", "session", NULL},
     {"KIND", "kind", "-"},         {"PLACE", "place", "-"}, {"AGE", "age_ms", "-"},

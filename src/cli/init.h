@@ -1,6 +1,6 @@
 /* A container's first process inherits every orphan, such as what a handler left running, and
- * ignores the signals that it does not catch. Waiting for any child would take the exit statuses of
- * handlers, so a process of its own does that job. */
+ * ignores the signals that it does not catch. If the receiver waited for any child, it would take
+ * its handlers' exit statuses, so a separate process reaps the orphans. */
 #ifndef TG_CLI_INIT_H
 #define TG_CLI_INIT_H
 

@@ -118,8 +118,8 @@ const cli_command *cli_find_command(int argc, char *const *argv, int *words)
     return NULL;
 }
 
-/* A socket that took the number of a closed standard descriptor would be sent the log. These
- * placeholders can be neither read nor written, just as before. */
+/* A socket that took the number of a closed standard descriptor would be sent the log. So each is
+ * filled with a placeholder that, like a closed descriptor, cannot be read or written. */
 static void reserve_standard_descriptors(void)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

@@ -108,7 +108,8 @@ static bool add_line(sending *self, tg_bytes line)
     return indent == line.len || self->only_checks || add(self, line);
 }
 
-/* Sends what is complete. The first `searched` bytes end no line. */
+/* Sends the complete lines, or at the end the whole body. The first `searched` bytes are known to
+ * have no newline. */
 static bool send_input(void *context, tg_bytes *input, size_t searched, bool ended)
 {
     sending *self = context;

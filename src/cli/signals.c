@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-/* Until the first signal takes it. The library's threads block signals, so they all arrive here. */
+/* What to stop; the first signal clears these. The library's threads block signals, so all arrive
+ * on the main thread. */
 static _Atomic(tg_router *) router_to_stop;
 static _Atomic(tg_client *) client_to_stop;
 static volatile sig_atomic_t caught;
@@ -54,7 +55,7 @@ void cli_stop_router_on_signal(tg_router *router, bool reloads)
 void cli_stop_client_on_signal(tg_client *client)
 {
     atomic_store(&client_to_stop, client);
-    (void)signal(SIGPIPE, SIG_IGN); /* a closed pipe must not end it with messages in hand */
+    (void)signal(SIGPIPE, SIG_IGN); /* a closed pipe must not kill us with messages locked */
     catch_signals(0);
 }
 

@@ -1,6 +1,6 @@
-/* SIGINT, SIGTERM and SIGHUP. The first stops what is named here. A later SIGINT or SIGTERM ends
- * the process at once, which loses nothing: the broker keeps what was not settled. The main thread
- * only. */
+/* SIGINT, SIGTERM and SIGHUP. The first signal stops the router or client given here. A later
+ * SIGINT or SIGTERM ends the process at once, which loses nothing: the broker keeps what was not
+ * settled. The main thread only. */
 #ifndef TG_CLI_SIGNALS_H
 #define TG_CLI_SIGNALS_H
 
@@ -10,7 +10,7 @@ enum {
     CLI_EXIT_SIGNALLED = 128 /* plus the signal's number, as shells have it */
 };
 
-/* If it `reloads`, SIGHUP asks for that instead. */
+/* With `reloads`, SIGHUP reloads the router instead of stopping it. */
 void cli_stop_router_on_signal(tg_router *router, bool reloads);
 
 /* The signal interrupts a question on the terminal, too. */

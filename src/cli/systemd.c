@@ -57,8 +57,8 @@ static void count_route(tg_receiver *route, void *context)
     self->state = describe(&status);
 }
 
-/* One ready route makes the service ready, or systemd would end them all for another's fault. A
- * route also stops for a reload, which is no stop of the service. */
+/* One ready route makes the service ready, or systemd's start timeout would kill the healthy routes
+ * because of a broken one. A route also stops for a reload, which is no stop of the service. */
 static survey survey_routes(tg_router *router)
 {
     survey self = {0};

@@ -32,7 +32,7 @@ static int work_with(const job *self, tg_options *options)
     return status;
 }
 
-/* The route stands in for the environment, so a flag such as --source picks within it. */
+/* The route's settings act as variables do: a flag, such as --source, overrides them. */
 static int work_on_route(const job *self, const tg_config *config, tg_options *flags)
 {
     if (tg_config_route_at(config, 1))
@@ -87,7 +87,7 @@ static bool would_run(const cli_request *request, const tg_options *options, tg_
 static int work_on_routes(const job *self, tg_options *options, tg_options *flags)
 {
     tg_error error;
-    if (self->request->offline) /* which reads the file once, so that it may be a pipe */
+    if (self->request->offline) /* reads the file once, so it may be a pipe */
         return would_run(self->request, options, &error) ? EXIT_SUCCESS : cli_report(&error);
     /* Without a handler or a file, check's options need name only a broker. */
     const bool is_for_run = self->scope == CLI_CHECK && (tg_options_given(options, "config") ||
