@@ -6,7 +6,7 @@
 
 enum {
     INDEX_DIGITS_MAX = 5,
-    ITEMS_MAX = 100000, /* what those can count; --batch allows fewer */
+    ITEMS_MAX = 100000, /* what five digits can count; --batch allows fewer */
 };
 
 bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown,
@@ -26,7 +26,8 @@ bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice sho
     return true;
 }
 
-/* The reply is read twice: to check all of it, and then, if it names an exception, to obey it. */
+/* The reply is read twice, so that a malformed reply changes no message: first to check all of it,
+ * then, if any result says more than "complete", to apply the results. */
 typedef struct reading {
     const tg_results_form *form;
     tg_delivery *call;
@@ -52,7 +53,7 @@ static bool is_named(const reading *self, size_t index)
     return self->named[index / 8] >> index % 8 & 1;
 }
 
-/* NULL, or what is wrong with it. */
+/* NULL, or what is wrong with the result. */
 static const char *read_result(reading *self, tg_json *json)
 {
     const tg_results_form *form = self->form;
@@ -130,7 +131,7 @@ static bool mentions(tg_bytes reply, const char *name)
 
 tg_verdict tg_batch_read_results_as(const tg_results_form *form, tg_delivery *call, tg_bytes reply)
 {
-    reading self; /* not zeroed, for the size of `named` */
+    reading self; /* not zeroed, as `named` is large */
     self.form = form;
     self.call = call;
     self.count = tg_batch_size(call);

@@ -1,4 +1,5 @@
-/* A call's messages as a JSON array, and the reply that names exceptions among them. No I/O. */
+/* A call's messages as a JSON array, and the reply that gives some of them a verdict of their own.
+ * No I/O; worker only. */
 #ifndef TG_HANDLERS_BATCH_JSON_H
 #define TG_HANDLERS_BATCH_JSON_H
 
@@ -15,17 +16,19 @@ TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_propert
                                       bool json_bodies);
 
 /* Gives each message that `{"results":[...]}` names its verdict, and returns TG_COMPLETE, as it
- * does for an empty reply or other JSON. For a malformed one it gives none, and returns TG_RETRY
- * with a cause on the call. */
+ * does for an empty reply or other JSON. For a malformed reply it sets no verdict, and returns
+ * TG_RETRY with a cause on the call. */
 tg_verdict tg_batch_read_results(tg_delivery *call, tg_bytes reply);
 
-/* The same for a protocol with words of its own. */
+/* Describes the reply of a protocol that names its members and verdicts differently, such as
+ * Dapr. */
 typedef struct tg_results_form {
     const char *list, *index, *verdict; /* the members' names */
     bool (*parse_verdict)(tg_bytes name, tg_verdict *verdict);
-    /* Gives the item what else its `result`, the whole object, has, and returns its verdict. */
+    /* Reads any details for the item from `result`, its whole JSON object, and returns the item's
+     * verdict. */
     tg_verdict (*explain)(tg_delivery *item, tg_verdict verdict, tg_bytes result);
-    bool names_all; /* a message that it leaves out has failed */
+    bool names_all; /* a message that the reply leaves out is retried */
 } tg_results_form;
 
 tg_verdict tg_batch_read_results_as(const tg_results_form *form, tg_delivery *call, tg_bytes reply);

@@ -16,7 +16,7 @@
 enum {
     READ_SIZE = 64 * 1024,
     LAST_READS_MAX = 16, /* enough for the largest pipe, which a grandchild may keep refilling */
-    PRINTED_LINE_MAX = 64 * 1024, /* a longer one counts as several */
+    PRINTED_LINE_MAX = 64 * 1024, /* a longer line counts as several */
     LAST_WORDS_MAX = 512,
     LOGGED_LINES_PER_SECOND = 200,
 };
@@ -46,7 +46,8 @@ static bool open_pipe(tg_child_pipe *pipe, int *far_end)
     return fcntl(pipe->fd, F_SETFL, O_NONBLOCK) == 0 || fail_to("set up a pipe", pipe->child);
 }
 
-/* Unlike a pipe, a file needs no feeding and does not mind being left unread. */
+/* Puts the body in a memory file. Unlike a pipe, that never blocks us, and the child may leave it
+ * unread. */
 static bool open_input(tg_child *child, int *fd)
 {
     *fd = memfd_create("message", MFD_CLOEXEC);
@@ -61,7 +62,8 @@ static bool open_input(tg_child *child, int *fd)
     return true;
 }
 
-/* Where we are a container's first process, its orphans have become ours to wait for too. */
+/* If we are a container's process 1, the group's orphans have become our children, so wait for them
+ * too. */
 static void reap_group(pid_t pid)
 {
     (void)waitpid(pid, NULL, 0);
@@ -115,7 +117,8 @@ static void reap_later(tg_job *job)
 
 /* On the core. */
 
-/* A handler's own log needs more room than the limit for one event gives. */
+/* Bypasses tg_log_write(), whose limit of TG_LOG_BURST records is too low for a handler's own
+ * log. */
 static void log_line(tg_child *child, tg_bytes line)
 {
     tg_parent *parent = child->parent;
@@ -234,7 +237,8 @@ static void on_exit_seen(void *context, short events)
 {
     (void)events;
     tg_child *child = context;
-    /* Until it is reaped, its number cannot come to mean another group. */
+    /* WNOWAIT leaves the child unreaped, so that its pid cannot be reused before we kill its
+     * group. */
     (void)waitid(P_PID, (id_t)child->pid, &child->end, WEXITED | WNOHANG | WNOWAIT);
     close(child->pid_fd);
     close_pipe(&child->answers);
@@ -296,7 +300,7 @@ void tg_child_start(tg_child *child, tg_parent *parent, int input_fd, tg_bytes i
 void tg_child_kill(tg_child *child)
 {
     child->killed = true;
-    /* The second reaches one that has moved to another group. */
+    /* The second kill() reaches a child that has moved to another process group. */
     if (child->running) {
         kill(-child->pid, SIGKILL);
         kill(child->pid, SIGKILL);

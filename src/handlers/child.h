@@ -19,7 +19,8 @@ typedef struct tg_child_events {
     void (*answered)(tg_child *child, tg_bytes line);
     /* The last event, after every answer. The child may be freed or started again. */
     void (*ended)(tg_child *child);
-    /* If set, it has no descriptor 3, and its standard output comes here in place of answers. */
+    /* If set, the child has no descriptor 3, and its standard output comes here in place of
+     * answers. */
     void (*printed)(tg_child *child, tg_bytes bytes);
 } tg_child_events;
 
@@ -38,7 +39,7 @@ typedef struct tg_child_pipe {
     tg_child *child;
     int fd;
     tg_watch *watch;
-    tg_buf line; /* the start of one that has not ended */
+    tg_buf line; /* the start of an unfinished line */
 } tg_child_pipe;
 
 /* All zeroes before its first start. */
@@ -46,12 +47,12 @@ struct tg_child {
     tg_parent *parent;
     bool running; /* from `started` until `ended` */
     bool killed;
-    const char *offence, *offence_text; /* why it was killed, if it was for something it did */
+    const char *offence, *offence_text; /* from tg_child_punish(); else NULL */
     pid_t pid; /* 0 if it could not be started, and then `error` says why */
     tg_error error;
     siginfo_t end;
 
-    /* The spawner's, until `started`. */
+    /* Used by the spawner's thread until `started`. */
     int input_fd;
     tg_bytes input;
     const char *const *variables;
@@ -70,13 +71,14 @@ struct tg_child {
 void tg_child_start(tg_child *child, tg_parent *parent, int input_fd, tg_bytes input,
                     const char *const *variables);
 
-/* With its process group. Any time before `ended`, which still follows. */
+/* Kills the child and its process group. Any time before `ended`, which still follows. */
 void tg_child_kill(tg_child *child);
 
-/* Likewise, for something that it did. The texts are static. */
+/* Kills the child for misbehaving. `kind` and `text` are static, and become the cause of the
+ * failure. */
 void tg_child_punish(tg_child *child, const char *kind, const char *text);
 
-/* What it has printed so far does not count towards a flood, or as its last words. */
+/* Output so far no longer counts towards the flood limit, and is not quoted if the child fails. */
 static inline void tg_child_forget_output(tg_child *child)
 {
     child->recent_bytes = child->last_words.len = 0;

@@ -43,8 +43,8 @@ static tg_value either(const tg_attributes *attributes, tg_fact first, tg_fact s
     return is_blank(value) ? tg_facts_get(attributes->facts, second) : value;
 }
 
-/* Not from the body: a service may drop an event whose id it has seen, and two bodies may be alike.
- */
+/* A random id, not a hash of the body: a service may drop an event whose id it has seen, and two
+ * messages may have the same body. */
 static tg_value make_up_id(tg_attributes *attributes)
 {
     (void)snprintf(attributes->made_up_id, sizeof attributes->made_up_id,
@@ -75,7 +75,7 @@ static tg_value default_of(tg_attributes *attributes, defaulted which)
     }
 }
 
-/* False if an earlier property, under another prefix, has given it. */
+/* False if an earlier property, under another prefix, has already given this attribute. */
 static bool note_given(tg_attributes *attributes, tg_bytes name)
 {
     for (defaulted which = 0; which < DEFAULTED_COUNT; which++) {
@@ -154,7 +154,8 @@ static bool is_text_type(tg_bytes type)
            tg_media_type_has_syntax(type, "xml");
 }
 
-/* Returns the content type that suits how it was written, for a message that has none. */
+/* Appends the body as `data` or `data_base64`. Returns the content type that fits that form, for a
+ * message that has none. */
 static tg_bytes append_data(tg_buf *out, tg_bytes body, tg_bytes type)
 {
     const size_t start = out->len;

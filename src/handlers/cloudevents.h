@@ -7,7 +7,8 @@
 #include "base/random.h"
 #include "handlers/metadata.h"
 
-/* A walk through the attributes of a message that is not structured, but for the content type. */
+/* A walk through the attributes of a message that is not in structured mode. The content type is
+ * not yielded, but left in `content_type`. */
 typedef struct tg_attributes {
     const tg_fact_sheet *facts;
     tg_random *random;

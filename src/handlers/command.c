@@ -97,7 +97,7 @@ uint64_t tg_command_take_call_number(tg_bytes *line)
     return number;
 }
 
-/* Leaves the JSON, or nothing. */
+/* Takes what precedes the JSON. `answer` is left with the JSON, or absent. */
 static tg_bytes take_verdict_name(tg_bytes *answer)
 {
     const char *brace = memchr(answer->data, '{', answer->len);

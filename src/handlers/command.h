@@ -12,15 +12,15 @@ typedef struct tg_command {
     uint32_t workers;
     tg_status_map exits;
     /* Starts and reaps processes. Its threads have the CPUs of the thread that made the command,
-     * not a worker's one, and the processes inherit those. */
+     * not a worker's single CPU, and the processes inherit those. */
     tg_pool *spawner;
     tg_property_choice shown;
     bool batches; /* even a lone message comes as a batch */
     bool json_bodies;
 } tg_command;
 
-/* For a command that is no handler, and has no verdicts. Errors name `flag`. Borrows `properties`.
- */
+/* For a command that is not a handler, such as --repair, and has no verdicts. NULL on failure, with
+ * an error that names `flag`. Borrows `properties`. */
 TG_MUST_USE tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_strings *properties,
                                       tg_error *error);
 
@@ -28,19 +28,21 @@ TG_MUST_USE tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_
 void *tg_command_new(tg_bytes spec, const tg_builtin_config *config, tg_error *error);
 void tg_command_free(void *shared);
 
-/* Takes the next line from `output`, after the start of it that `partial` has; or as much as has
- * come, once that is over `limit`. False when the rest has gone to `partial`. */
+/* Takes the next line from `output`, joined to any start of it in `partial`. An unfinished line is
+ * returned too, once it is longer than `limit`. False if there is no line yet: the rest of `output`
+ * is then in `partial`. */
 bool tg_command_take_line(tg_buf *partial, tg_bytes *output, size_t limit, tg_bytes *line);
 
-/* Takes it from the front of a worker's answer; 0 if that does not begin with one. */
+/* Takes the call's number from the front of a worker's answer; 0 if there is none. */
 uint64_t tg_command_take_call_number(tg_bytes *line);
 
 /* Reads `[VERDICT] [JSON]`, and gives the delivery the reason, description and delay that the JSON
- * has. Without a verdict the result is `unstated`; TG_VERDICT_COUNT demands one. */
+ * has. Without a verdict the result is `unstated`; pass TG_VERDICT_COUNT to make a missing verdict
+ * a failure. */
 tg_verdict tg_command_judge_answer(tg_delivery *delivery, tg_bytes answer, tg_verdict unstated);
 
-/* Reads `VERDICT [JSON]` for a batch. With a verdict that completes, the JSON may name exceptions.
- */
+/* Reads `VERDICT [JSON]` for a batch. With a verdict that completes, the JSON may give single
+ * messages other verdicts. */
 tg_verdict tg_command_judge_batch_answer(tg_delivery *call, tg_bytes answer);
 
 #endif

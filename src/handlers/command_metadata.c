@@ -1,6 +1,7 @@
 #include "handlers/command_metadata.h"
 
-/* A variable cannot hold a zero byte, and a value cut short there would be a wrong one. */
+/* Leaves out a value that has a zero byte: a variable cannot hold that, and cutting the value would
+ * falsify it. */
 static void add_variable(tg_strings *variables, const char *prefix, tg_bytes name, tg_value value)
 {
     tg_buf text = {0};
@@ -17,7 +18,7 @@ static void add_named(tg_strings *variables, const char *name, tg_value value)
     add_variable(variables, name, (tg_bytes){0}, value);
 }
 
-/* Shells drop a variable with any other name. */
+/* Shells drop a variable whose name has anything but letters, digits and underscores. */
 static bool is_shell_word(tg_value name)
 {
     for (size_t i = 0; i < name.bytes.len; i++) {

@@ -1,4 +1,4 @@
-/* A message's metadata in the environment of a command. No I/O. */
+/* A message's metadata in the environment of a command. No I/O; any thread. */
 #ifndef TG_HANDLERS_COMMAND_METADATA_H
 #define TG_HANDLERS_COMMAND_METADATA_H
 

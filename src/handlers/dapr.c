@@ -86,8 +86,8 @@ static bool write_bulk(tg_buf *out, tg_delivery *call, const tg_http_target *tar
 
 /* Replies */
 
-/* Dapr would lose what is dropped, unless there is a dead-letter topic. Here there always is one.
- */
+/* DROP dead-letters the message. Dapr does that only if a dead-letter topic is set, and otherwise
+ * loses the message. */
 static bool parse_status(tg_bytes name, tg_verdict *verdict)
 {
     *verdict = tg_bytes_is_nocase(name, "SUCCESS") ? TG_COMPLETE
@@ -114,7 +114,8 @@ static tg_verdict read_status(tg_delivery *call, tg_bytes body)
     if (!tg_json_enter(&json))
         return TG_COMPLETE;
     for (tg_bytes name; tg_json_next_member(&json, &name);) {
-        /* An app that looked for entries, and found none, has not handled the message. */
+        /* A bulk reply to a single event: the app found no entries, so it has not handled the
+         * message. */
         if (tg_json_name_is(name, "statuses"))
             return tg_delivery_fail(call, TG_UNAVAILABLE, "BadReply",
                                     "the app's subscription is a bulk one: set --batch");

@@ -100,7 +100,7 @@ typedef struct inquiry {
     tg_loop *loop;
     tg_log log;
     tg_stream *stream; /* while it asks */
-    tg_timer timer;    /* its timeout, or the wait before the next */
+    tg_timer timer;    /* the request's timeout, or the wait before the next */
     tg_http_reply reply;
     unsigned failures;
 } inquiry;

@@ -28,7 +28,7 @@ TG_MUST_USE bool tg_dapr_subscriptions_fetch(tg_dapr_subscriptions *found,
 TG_MUST_USE bool tg_dapr_subscriptions_read(tg_dapr_subscriptions *found, const char *address,
                                             tg_bytes json, tg_error *error);
 
-/* Also after a failure. They start as all zeroes. */
+/* `found` starts as all zeroes. Call this after a failure too. */
 void tg_dapr_subscriptions_fini(tg_dapr_subscriptions *found);
 
 #endif

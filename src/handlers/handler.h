@@ -1,5 +1,6 @@
 /* The built-in handlers that `--handler` names. They are asynchronous handlers that do their I/O on
- * the worker's own loop. The processor times them out and retries them; they make one call. */
+ * the worker's own loop. The processor times them out and retries them; a handler itself makes one
+ * attempt. */
 #ifndef TG_HANDLERS_HANDLER_H
 #define TG_HANDLERS_HANDLER_H
 
@@ -35,7 +36,8 @@ typedef struct tg_builtin_config {
     bool json_bodies;      /* in an array, a body that is JSON comes as such */
     bool dapr_raw_payload; /* the app's subscription asks for that */
 
-    /* Where to read them again. A header that did not come from a file has "" for its file. */
+    /* The files to read `spec` and `headers` from again. A header that did not come from a file has
+     * "" for its file. */
     char *spec_file;
     tg_strings header_files;
 
@@ -53,10 +55,12 @@ static inline bool tg_builtin_wants_token(const tg_builtin_config *config)
 /* What every core shares: the parsed and checked configuration. Read-only once made. */
 typedef struct tg_builtin tg_builtin;
 
-/* `config` must outlive it. NULL, with the option at fault named, if the configuration is bad. */
+/* `config` must outlive the result. NULL, with the option at fault named, if the configuration is
+ * bad. */
 TG_MUST_USE tg_builtin *tg_builtin_new(const tg_builtin_config *config, tg_error *error);
 
-/* Before the loops that it was opened on are freed, as its threads post them mail. */
+/* Call this before freeing the loops that the handler was opened on: its threads post mail to them.
+ * NULL is allowed. */
 void tg_builtin_free(tg_builtin *builtin);
 
 bool tg_builtin_takes_batches(const tg_builtin *builtin);
@@ -64,11 +68,11 @@ bool tg_builtin_takes_batches(const tg_builtin *builtin);
 /* False for a handler that completes everything, and so needs no way to dead-letter. */
 bool tg_builtin_can_fail(const tg_builtin *builtin);
 
-/* How many it keeps open with so many calls at once. */
+/* How many descriptors the handler keeps open with `calls` running at once. */
 uint64_t tg_builtin_descriptors(const tg_builtin *builtin, uint32_t calls);
 
-/* Raises the process's soft limit on descriptors, if those and `others` come near it. False if the
- * hard limit is too low for them. Any thread. */
+/* Raises the process's soft limit on descriptors, if the handler's descriptors plus `others` come
+ * near it. False if the hard limit is too low for them. Any thread. */
 TG_MUST_USE bool tg_builtin_make_room(const tg_builtin *builtin, uint32_t calls, uint64_t others,
                                       tg_error *error);
 
@@ -81,14 +85,15 @@ typedef struct tg_builtin_share {
 tg_handler tg_builtin_open_share(const tg_builtin *builtin, tg_loop *loop, tg_log *log,
                                  tg_builtin_share share);
 
-/* The only instance. */
+/* As tg_builtin_open_share(), for a handler that runs on one core only. */
 static inline tg_handler tg_builtin_open(const tg_builtin *builtin, tg_loop *loop, tg_log *log,
                                          unsigned slots)
 {
     return tg_builtin_open_share(builtin, loop, log, (tg_builtin_share){0, 1, slots});
 }
 
-/* When no call runs, and not from the loop: it may turn the loop until its processes have ended. */
+/* Worker only, when no call runs. Not from a callback of the loop: this may run the loop until the
+ * handler's processes have ended. */
 void tg_builtin_close(const tg_builtin *builtin, tg_handler handler);
 
 #endif

@@ -11,7 +11,7 @@
 #define GATE_RETRY_MAX_NS (2 * TG_SECOND)
 #define WATCH_PERIOD_NS TG_SECOND
 
-/* What the check that is under way, or waited for, is good for. */
+/* The purpose of the current or next check. */
 typedef enum health_task {
     TASK_NONE,
     TASK_GATE,  /* letting receiving start */
@@ -30,7 +30,7 @@ struct tg_health {
     health_task task;
     tg_stream *stream; /* while a check is under way */
     tg_http_reply reply;
-    tg_timer timer;       /* its timeout, or the wait before the next */
+    tg_timer timer;       /* the check's timeout, or the wait before the next */
     tg_error token_error; /* if its code is not 0, the check fails with it when the timer fires */
     uint32_t gate_failures;
     bool failing; /* the latest check since the circuit was closed has failed */
@@ -38,7 +38,7 @@ struct tg_health {
     tg_ticket ticket;
     uint64_t epoch; /* of the half-open circuit that is being checked */
     uint64_t on_trial_until_ns;
-    bool distrusted; /* until the circuit closes */
+    bool distrusted; /* messages are the probes, until the circuit closes */
 };
 
 static void pass_gate(tg_health *health)
@@ -59,7 +59,8 @@ static void wait_at_gate(tg_health *health, const char *problem)
                                  ++health->gate_failures));
 }
 
-/* Only a turn to passing is news: a URL that passed all along knows nothing of this outage. */
+/* Ends the break only when the URL goes from failing to passing. A URL that passed throughout the
+ * outage says nothing about its end. */
 static void report_watch(tg_health *health, const char *problem)
 {
     const bool recovered = health->failing && !problem;

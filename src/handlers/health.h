@@ -8,11 +8,11 @@
 
 typedef struct tg_health tg_health;
 
-/* Everything given must outlive it. */
+/* Starts the first check. Every argument must outlive the result. */
 tg_health *tg_health_new(tg_renewal *renewal, tg_team *team, tg_loop *loop, tg_sched *policy_time,
                          tg_log *log);
 
-/* The circuit may have changed. */
+/* Call this whenever the circuit may have changed state, to start or end a check. */
 void tg_health_review(tg_health *health);
 
 /* NULL is allowed. */

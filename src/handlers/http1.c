@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* It outlives its streams, so that it can stand for a call that takes two. */
+/* Outlives its stream, so that a call can be sent again on a new stream when a kept one turns out
+ * to be closed. */
 typedef struct http_connection {
     tg_http_call call; /* its client is set even while it is idle */
     tg_list node;

@@ -53,7 +53,8 @@ void tg_http2_call_end(tg_http2_call *call, tg_http2_end end, const char *why)
     } else if (end == TG_HTTP2_REFUSED && ++call->refusals < REFUSALS_MAX) {
         place_again(call, call->refusals + 1 == REFUSALS_MAX);
     } else if (end == TG_HTTP2_LOST) {
-        /* If one message ends every connection that it is on, only that one pays for it. */
+        /* Sent again on a connection of its own, so that a message which kills connections fails
+         * alone. */
         tg_log_write(client->log, TG_LOG_DEBUG, "handler_connection_stale",
                      "%s: %s; calling again on a new connection", client->target->name, why);
         place_again(call, true);

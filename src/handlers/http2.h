@@ -1,6 +1,6 @@
 /* HTTP/2's parts. http2.c places calls on connections and decides their fate; http2_connection.c
- * keeps a connection's calls and its life; http2_session.c moves their bytes through nghttp2.
- * Worker only. */
+ * opens and ends a connection, and tracks its calls; http2_session.c moves their bytes through
+ * nghttp2. Worker only. */
 #ifndef TG_HANDLERS_HTTP2_H
 #define TG_HANDLERS_HTTP2_H
 
@@ -10,7 +10,7 @@
 struct tg_http2_pool {
     tg_http_client *client;
     tg_endpoint endpoint;
-    tg_list connections; /* the oldest first, so that a surplus falls idle */
+    tg_list connections; /* filled oldest first, so that surplus connections fall idle */
     tg_list spare_calls;
     uint32_t stream_limit; /* the last that the service gave, as a guess for new connections */
 };
@@ -21,7 +21,7 @@ typedef struct tg_http2_connection {
     tg_stream *stream;
     nghttp2_session *session;
     tg_http2_fields fields;
-    tg_task task; /* all that is sent, and the end of a retired connection */
+    tg_task task; /* does all sending, and closes a retired connection */
     tg_timer idle;
 
     tg_list waiting, started; /* calls without a stream yet, and with one */
@@ -49,9 +49,9 @@ typedef struct tg_http2_call {
 
 /* Why a connection can do no more for a call. */
 typedef enum tg_http2_end {
-    TG_HTTP2_TURNED_AWAY, /* unread, by a connection that served others and is done */
-    TG_HTTP2_REFUSED,     /* unread, for no such reason */
-    TG_HTTP2_LOST,        /* with a connection that age or another call may have ended */
+    TG_HTTP2_TURNED_AWAY, /* unread, as the connection is full or ending in order */
+    TG_HTTP2_REFUSED,     /* unread, and the service gave no such reason */
+    TG_HTTP2_LOST,        /* cut off, perhaps through no fault of this call */
     TG_HTTP2_CUT_OFF,
     TG_HTTP2_UNREACHABLE,
     TG_HTTP2_NOT_SPOKEN,  /* the answer was in some other protocol */
@@ -61,8 +61,8 @@ typedef enum tg_http2_end {
 /* http2.c. Detaches the call, and finishes it or makes it again. */
 void tg_http2_call_end(tg_http2_call *call, tg_http2_end end, const char *why);
 
-/* http2_connection.c. Only the last of these frees a connection or sends, so nghttp2's callbacks
- * may call the others. Detaching resets the call's stream if that is open. */
+/* http2_connection.c. Only tg_http2_connection_close() frees a connection or sends, so nghttp2's
+ * callbacks may call the others. Detaching resets the call's stream if that is open. */
 tg_http2_connection *tg_http2_connection_dial(tg_http2_pool *pool, bool solitary);
 void tg_http2_connection_attach(tg_http2_connection *connection, tg_http2_call *call);
 void tg_http2_connection_detach(tg_http2_call *call);

@@ -65,7 +65,8 @@ void tg_http2_connection_detach(tg_http2_call *call)
     tg_task_defer(sched_of(connection), &connection->task);
 }
 
-/* It stays open: a service that is too busy to answer a ping may still answer the other calls. */
+/* After a call's timeout: pings the service. The connection stays open, since a service that is too
+ * busy to answer a ping may still answer the other calls. */
 void tg_http2_connection_doubt(tg_http2_connection *connection)
 {
     if (!connection->greeted)
@@ -82,8 +83,9 @@ static bool is_crowded(const tg_http2_connection *connection)
     return connection->started.next != connection->started.prev;
 }
 
-/* A call is to blame for its end only if nothing else can be. That goes for a reset too, since
- * some services reset every stream before they end a connection. */
+/* A call is blamed for being cut off only if it was the connection's only request ever, or was
+ * alone on it and had part of its reply. That goes for a reset too, since some services reset every
+ * stream before they end a connection. */
 static tg_http2_end blame(const tg_http2_connection *connection, const tg_http2_call *call,
                           bool crowded)
 {
@@ -141,7 +143,7 @@ static void turn_waiting_calls_away(tg_http2_connection *connection)
     end_waiting_calls(connection, end, explain_end(connection, "it takes no requests", &goodbye));
 }
 
-/* Its stream is gone. */
+/* The connection's tg_stream is gone: ends its calls, and frees it. */
 static void lose(tg_http2_connection *connection, tg_http2_end if_ungreeted, const char *why)
 {
     connection->retired = true;

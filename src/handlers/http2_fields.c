@@ -31,7 +31,7 @@ static void add(tg_http2_fields *fields, tg_bytes name, tg_bytes value, uint8_t 
     fields->items[fields->count++] = field_of(name, value, flags);
 }
 
-/* Removes the text up to `mark`, which is there, and the `skip` bytes from it on. */
+/* Takes the text before `mark`, which must be present, and drops `skip` bytes from the mark on. */
 static tg_bytes take_until(tg_bytes *text, char mark, size_t skip)
 {
     const char *end = memchr(text->data, mark, text->len);
@@ -40,7 +40,7 @@ static tg_bytes take_until(tg_bytes *text, char mark, size_t skip)
     return taken;
 }
 
-/* nghttp2 lowers only the names that it copies. */
+/* HTTP/2 names must be in lower case, and nghttp2 converts only the names that it copies. */
 static void lower(char *name, size_t length)
 {
     for (size_t i = 0; i < length; i++)
@@ -48,7 +48,7 @@ static void lower(char *name, size_t length)
             name[i] += 'a' - 'A';
 }
 
-/* RFC 9113, 8.2.2. --handler-header refuses the others of their kind. */
+/* RFC 9113, 8.2.2. --handler-header already refuses the other connection-specific headers. */
 static bool is_about_connection(tg_bytes name)
 {
     return TG_IS_NAMED(name, "Keep-Alive") || TG_IS_NAMED(name, "Proxy-Connection") ||
@@ -91,8 +91,8 @@ static bool begins_with(tg_bytes text, const char *start, size_t length)
     return text.len >= length && memcmp(text.data, start, length) == 0;
 }
 
-/* Of the first line of `text`. Requests have their names in much the same order, so the search
- * begins at `next`, and leaves that just past what it finds. */
+/* Looks up the name on the first line of `text`. Requests have their names in much the same order,
+ * so the search begins at `next`, and leaves that just past what it finds. */
 static const tg_http2_known *find_name(const tg_http2_fields *fields, tg_bytes text, size_t *next)
 {
     for (size_t tried = 0, at = *next; tried < fields->known_count; tried++, at++) {
@@ -108,7 +108,7 @@ static const tg_http2_known *find_name(const tg_http2_fields *fields, tg_bytes t
     return NULL;
 }
 
-/* Of the first line of `text`. NULL if there is no room for it. */
+/* Adds the first line of `text` to the known fields. NULL if there is no room. */
 static const tg_http2_known *learn(tg_http2_fields *fields, tg_bytes text)
 {
     tg_bytes rest = text;

@@ -1,5 +1,5 @@
-/* The heads of one connection's requests, as http_request.h writes them, as HTTP/2's fields. No
- * I/O; one thread at a time.
+/* Turns one connection's request heads, as http_request.h writes them, into HTTP/2 fields. No I/O;
+ * one thread at a time.
  *
  * Only the first value under each name goes into the compression table. Ids and times would
  * otherwise fill it with entries of one name, which nghttp2 searches one by one for each request,
@@ -23,7 +23,7 @@ typedef struct tg_http2_known {
 typedef struct tg_http2_fields {
     nghttp2_nv *items;
     size_t count, capacity;
-    size_t fixed_count; /* the first, which every request has */
+    size_t fixed_count; /* the leading items, which every request has */
     tg_buf fixed_text;
     tg_http2_known known[TG_HTTP2_KNOWN_MAX];
     size_t known_count, known_size; /* the size is as the compression table counts it */

@@ -1,4 +1,4 @@
-/* nghttp2's callbacks: requests' bodies out, and replies and the service's news in. */
+/* nghttp2's callbacks, which send request bodies and read replies, SETTINGS and GOAWAY. */
 #include "handlers/http2.h"
 
 enum {
@@ -186,7 +186,7 @@ nghttp2_session *tg_http2_session_new(tg_http2_connection *connection)
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
-    /* It compares this with a generous estimate; the real limit was checked before. */
+    /* nghttp2 compares this with a generous estimate; the real limit was checked before. */
     nghttp2_option_set_max_send_header_block_length(option, 2 * TG_HTTP_REQUEST_HEAD_MAX);
     nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1);
 

@@ -21,7 +21,7 @@ struct tg_http_call {
     tg_delivery *delivery; /* NULL between calls */
     uint64_t began_ns;
     tg_bytes unsent; /* of the body */
-    tg_buf body;     /* one that a format has made for HTTP/2 */
+    tg_buf body;     /* on HTTP/2, the body if the format builds one */
     tg_http_reply reply;
     bool was_cut_off; /* the request has gone out once, and its connection or stream ended */
     /* Set while a reply that came early waits for the rest of the body to go out. */

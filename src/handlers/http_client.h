@@ -19,7 +19,7 @@ typedef struct tg_http_client {
     tg_http_writer writer;
     tg_list http1_idle;    /* the most recently used first, and those with no stream last */
     tg_http2_pool *http2;  /* NULL if the target is only ever called in HTTP/1.1 */
-    bool chose_http1;      /* the service did; it is asked again after it has been unreachable */
+    bool chose_http1;      /* by the service; reset when it is unreachable */
     bool was_unauthorized; /* a call drew 401; whoever renews its token clears this */
     uint32_t running;
     uint64_t quickest_ns; /* of the calls that completed; TG_NEVER before the first */

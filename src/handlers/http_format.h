@@ -18,7 +18,7 @@ typedef struct tg_http_format {
 
     /* NULL if the status says all. */
     tg_verdict (*read_reply)(tg_delivery *call, tg_bytes body);
-    bool retries_refusals; /* a bare 4xx is no dead letter */
+    bool retries_refusals; /* a 4xx is retried where by default it would dead-letter */
 } tg_http_format;
 
 const tg_http_format *tg_http_format_for(const tg_builtin_config *config);

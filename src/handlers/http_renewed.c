@@ -1,5 +1,5 @@
 /* The HTTP handler, where its credentials can change. Each new target gets a client of its own,
- * with new connections, and the one before is closed when its calls have ended. */
+ * with new connections, and the previous client is closed when its calls have ended. */
 #include "handlers/http_client.h"
 #include "handlers/kind.h"
 #include "handlers/renewal.h"
@@ -88,7 +88,7 @@ static void pass_on(const renewed *self, tg_delivery *delivery)
     self->current->handler.start_async(delivery, self->current->handler.context);
 }
 
-/* It is no message's fault, so it spends no attempt. */
+/* Missing credentials are not the message's fault, so this spends no attempt. */
 static void fail(tg_delivery *delivery, const char *why)
 {
     tg_delivery_finish(delivery, tg_delivery_fail(delivery, TG_UNAVAILABLE, "NoCredentials",

@@ -115,7 +115,8 @@ static int on_head_complete(llhttp_t *parser)
     reply->ends_at_close = llhttp_message_needs_eof(parser);
     if (status != 204 && status != 304)
         return HEAD_WITH_BODY;
-    /* These have no body. One that is announced anyway must not pass for the next reply. */
+    /* These have no body. If one is announced anyway, the connection is not reused, or that body
+     * would pass for the next reply. */
     if (parser->content_length || (parser->flags & F_CHUNKED))
         parser->flags |= F_CONNECTION_CLOSE;
     return HEAD_WITHOUT_BODY;

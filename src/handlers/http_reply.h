@@ -11,7 +11,7 @@ enum {
     TG_REPLY_MAX = 1024 * 1024,    /* or twice `body_max`: past that, the rest is not read */
     TG_REPLY_INTERIM_MAX = 100,
     TG_REPLY_VALUE_MAX = 4096,  /* what is kept of a header */
-    TG_REPLY_EXCERPT_MAX = 512, /* what is kept of any body at least */
+    TG_REPLY_EXCERPT_MAX = 512, /* the least that is kept of a body */
 };
 
 typedef enum tg_reply_header {

@@ -38,7 +38,8 @@ static inline void append_as_is(tg_buf *head, tg_bytes name, tg_bytes value)
     tg_buf_append(head, CRLF);
 }
 
-/* Repeats the value that starts there, and ends the head. */
+/* Copies the message id, which runs from `start` to the current end of `head`, into
+ * Idempotency-Key. */
 static void append_idempotency_key(tg_buf *head, size_t start)
 {
     const tg_bytes name = TG_LITERAL("Idempotency-Key: ");

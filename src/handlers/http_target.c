@@ -159,7 +159,8 @@ static bool append_headers(tg_http_target *target, const tg_url *url, const tg_s
     target->fixes_content_type = has_header(headers, "Content-Type");
     if (target->format->content_type && !target->fixes_content_type)
         tg_buf_printf(head, "Content-Type: %s\r\n", target->format->content_type);
-    /* The rest is the message's share, or healthy messages would be dead-lettered for this. */
+    /* Most of the head's limit is kept for the message's headers. Otherwise long fixed headers
+     * would get healthy messages dead-lettered as too large. */
     const size_t share = TG_HTTP_REQUEST_HEAD_MAX / 8;
     return head->len <= share ||
            tg_fail(error, TG_ERROR_INVALID, "%s and --handler-header come to more than %zu bytes",

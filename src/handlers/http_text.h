@@ -12,7 +12,8 @@ bool tg_http_is_token(tg_bytes text);
 void tg_http_append_name(tg_buf *out, tg_bytes text);
 void tg_http_append_value(tg_buf *out, tg_bytes text);
 
-/* A value with its quotes escaped too, as a reader of CloudEvents would remove them. */
+/* As tg_http_append_value(), but escapes double quotes too, as a reader of CloudEvents would remove
+ * them. */
 void tg_http_append_attribute(tg_buf *out, tg_bytes text);
 
 #endif

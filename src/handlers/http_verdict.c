@@ -74,7 +74,8 @@ static void pass_body_on(const tg_http_call *call)
     free(text);
 }
 
-/* What the body of a 2xx makes of a verdict that would complete the call. */
+/* Reads the body of a 2xx whose verdict would complete the call. Returns TG_COMPLETE if that
+ * verdict stands, or else the verdict that replaces it. */
 static tg_verdict read_body(const tg_http_call *call, tg_verdict verdict)
 {
     const tg_http_reply *reply = &call->reply;
@@ -118,7 +119,8 @@ static tg_verdict judge_reply(const tg_http_call *call)
     return verdict == TG_HANDOFF ? hand_off(call) : explain(call, verdict);
 }
 
-/* A broken reply settles nothing. But a 503 or a 429 that breaks off still costs no attempt. */
+/* A broken reply never completes or dead-letters a message. But a 503 or a 429 that breaks off
+ * still costs no attempt. */
 static tg_verdict judge_broken(const tg_http_call *call, const char *kind, const char *why)
 {
     tg_verdict verdict = TG_RETRY;
@@ -162,7 +164,8 @@ tg_verdict tg_http_judge_unread(const tg_http_call *call, const char *why)
 
 tg_verdict tg_http_judge_unreachable(const tg_http_call *call, const char *why)
 {
-    /* A message that kills the service would otherwise be `unavailable`, and do so for ever. */
+    /* A message that kills the service would otherwise count as `unavailable`, spend no attempt,
+     * and kill it for ever. */
     if (call->was_cut_off) {
         tg_error gone;
         tg_fail(&gone, TG_ERROR_PROTOCOL, "it went away during the call (%s)", why);

@@ -18,7 +18,8 @@ tg_verdict tg_http_judge_cut_off(const tg_http_call *call, const char *why);
 /* The service ended the connection with an error, and says that it did not process the request. */
 tg_verdict tg_http_judge_unread(const tg_http_call *call, const char *why);
 
-/* There was no connection. If that was to send a call again, its cut-off stands. */
+/* No connection could be made. If the call was being sent again after a cut-off, it is judged as
+ * cut off. */
 tg_verdict tg_http_judge_unreachable(const tg_http_call *call, const char *why);
 
 /* The call is given up, for a `reason` from TG_CANCEL_TIMEOUT on. */

@@ -12,7 +12,7 @@ typedef struct tg_handler_kind {
     /* Worker only. `close` may be NULL. */
     tg_handler (*open)(const void *shared, tg_loop *loop, tg_log *log, tg_builtin_share share);
     void (*close)(void *context);
-    /* How many it keeps open with so many calls at once. NULL if none. */
+    /* How many descriptors it keeps open with `calls` running at once. NULL if none. */
     uint64_t (*descriptors)(const void *shared, uint32_t calls);
     bool can_fail;
     bool takes_batches; /* as the handlers that it opens say */

@@ -149,7 +149,8 @@ static void read_annotations(tg_fact_sheet *facts, const tg_message *message)
     }
 }
 
-/* Senders choose these types, so the sum may only be nonsense, and never overflow. */
+/* A sender may put any type in these fields. The sum is unsigned, so at worst it is nonsense, never
+ * undefined. */
 static void settle_expiry(tg_fact_sheet *facts)
 {
     if (has(facts, TG_FACT_TTL_MS) && has(facts, TG_FACT_ENQUEUED_AT) &&
@@ -164,7 +165,8 @@ static void settle_expiry(tg_fact_sheet *facts)
 /* RabbitMQ has no sessions, and puts AMQP 0-9-1's app id where the session id would be. */
 static void settle_rabbitmq_facts(tg_fact_sheet *facts, const tg_message *message)
 {
-    /* A copy is annotated with the way that it took itself. */
+    /* A retry copy's annotations give the copy's own routing, so use the original's, which the copy
+     * has saved. */
     const tg_value key = tg_message_property(message, TG_MOVED_ANNOTATION_PREFIX "x-routing-key");
     if (TG_UNLIKELY(key.type != TG_TYPE_NULL)) {
         tg_facts_set(facts, TG_FACT_ROUTING_KEY, key);
@@ -248,8 +250,8 @@ static bool strip(tg_bytes *key, const char *prefix)
     return found;
 }
 
-/* Of tripgate's own properties, a handler is shown two of a dead letter, and what a copy has moved,
- * which gets its first name back. */
+/* Whether a handler sees this "tripgate-" property. It sees a dead letter's source and user id, and
+ * whatever a copy has moved, whose key gets its original name back. */
 static bool reveal(tg_bytes *key)
 {
     if (strip(key, TG_MOVED_ANNOTATION_PREFIX))

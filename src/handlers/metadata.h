@@ -61,7 +61,8 @@ typedef enum tg_fact {
     TG_FACT_COUNT,
 } tg_fact;
 
-/* With what goes before a value in each place: a colon, and in JSON a comma too. */
+/* A fact's name in each format. `header` ends in a colon and a space; `member` is quoted, with a
+ * comma before and a colon after. */
 typedef struct tg_fact_name {
     tg_bytes header, member;
     const char *variable;
@@ -69,7 +70,7 @@ typedef struct tg_fact_name {
 
 extern const tg_fact_name tg_fact_names[TG_FACT_COUNT];
 
-/* A message's facts, read in one pass. Those that it lacks cost nothing to write out. */
+/* A message's facts, read in one pass. The facts that it lacks cost nothing to write out. */
 typedef struct tg_fact_sheet {
     uint32_t present; /* a bit for each; the other values are not set */
     tg_value values[TG_FACT_COUNT];
@@ -91,7 +92,7 @@ static inline void tg_facts_set(tg_fact_sheet *facts, tg_fact fact, tg_value val
                                                             << fact;
 }
 
-/* Removes the first from a set of bits that is not empty. */
+/* Removes and returns the first fact of a set of bits that is not empty. */
 static inline tg_fact tg_facts_take(uint32_t *set)
 {
     const tg_fact fact = (tg_fact)__builtin_ctz(*set);
@@ -101,7 +102,8 @@ static inline tg_fact tg_facts_take(uint32_t *set)
 
 /* A walk through the properties that a handler is shown: RabbitMQ's `x-` headers, and then the
  * application properties. Those that record retries are left out, so that a retry is the same
- * request. After the last, `trace` is complete, whichever were shown. */
+ * request. After the last property, `trace` is complete, even if --properties hides the trace's
+ * own. */
 typedef struct tg_properties {
     tg_cursor x_headers, rest;
     tg_property_choice shown;

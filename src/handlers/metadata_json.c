@@ -34,8 +34,8 @@ static bool append_typed(tg_buf *out, const tg_value *value, size_t limit)
     return tg_append_plain_value(out, value) || tg_append_value(out, tg_value_json, *value, limit);
 }
 
-/* The rest are strings, whatever the sender made them. So is the sequence number, which on a
- * partitioned entity has more digits than a JavaScript number keeps. */
+/* Every other fact is written as a string, whatever type the sender gave it. That includes the
+ * sequence number, which on a partitioned entity has more digits than a JavaScript number keeps. */
 static bool is_number(tg_fact fact)
 {
     return fact == TG_FACT_ATTEMPT || fact == TG_FACT_DELIVERY_COUNT || fact == TG_FACT_TTL_MS;

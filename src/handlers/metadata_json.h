@@ -11,7 +11,7 @@
 TG_MUST_USE bool tg_metadata_append_json(tg_buf *out, const tg_metadata *metadata, uint64_t call);
 
 /* Likewise, but with `body`, `body_base64` or, if `as_json`, `body_json` in place of `call` and
- * `size`. The last may have line breaks. */
+ * `size`. `body_json` may have line breaks. */
 TG_MUST_USE bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata,
                                               bool as_json);
 

@@ -9,13 +9,13 @@
 #include <sys/stat.h>
 #include <time.h>
 
-/* After a longer silence, calls wait for a look at the files. */
+/* If the files were last checked longer ago than this, calls wait for a new check. */
 #define FRESH_NS (3 * TG_SECOND)
 #define TOKEN_POLL_NS (5 * TG_MILLISECOND)
-/* With the fixed headers, it must leave a message its share of TG_HTTP_REQUEST_HEAD_MAX. */
+/* The token and the fixed headers must leave a message its share of TG_HTTP_REQUEST_HEAD_MAX. */
 #define BEARER_MAX (16 * TG_KIB)
 
-/* What the files made. */
+/* A target as read from the files, without a token. Editions share it. */
 typedef struct base {
     tg_http_target *target;
     atomic_uint users;
@@ -38,7 +38,7 @@ struct tg_renewal {
     tg_job job;
     atomic_bool is_closing;
 
-    /* The job's. */
+    /* Only the job touches these. */
     uint64_t fingerprint;
     tg_token_order order;
     tg_token token;
@@ -48,7 +48,7 @@ struct tg_renewal {
     bool is_looking;
     uint64_t looked_ns; /* 0 before the first look */
     uint64_t refused_serial;
-    int64_t good_until_ms; /* of the latest's token */
+    int64_t good_until_ms; /* when the token in `latest` expires */
     tg_error token_error;
     tg_error warning; /* its code is 0 once it is logged */
 };
@@ -62,7 +62,7 @@ bool tg_renewal_is_needed(const tg_builtin_config *config)
            config->tls.ca_file || config->tls.cert_file;
 }
 
-/* Links are followed, since rotating a secret often means turning one. */
+/* stat() follows symbolic links, since rotating a secret often means repointing a link. */
 static uint64_t add_file(uint64_t hash, const char *path)
 {
     struct stat file = {0};
@@ -130,7 +130,7 @@ static tg_http_target *read_target(const tg_renewal *self, tg_error *error)
     else if (read_headers(config, &present.headers, error))
         target = tg_http_target_new(tg_bytes_of(present.spec), &present, error);
     if (target && target->shown.names)
-        target->shown.names = &config->properties; /* not those of the copy */
+        target->shown.names = &config->properties; /* not into `present`, a local */
     while (present.headers.count > 0)
         tg_secret_free(present.headers.items[--present.headers.count]);
     tg_strings_fini(&present.headers);
@@ -146,7 +146,7 @@ static bool is_authorized(const tg_http_target *target)
     return has_header;
 }
 
-/* With no user yet. */
+/* The result has a `users` count of 0. NULL on failure. */
 static base *read_base(const tg_renewal *self, tg_error *error)
 {
     tg_http_target *target = read_target(self, error);

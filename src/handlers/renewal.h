@@ -1,7 +1,8 @@
 /* An HTTP target that follows its files as they rotate, and carries a fresh token. Any thread.
  *
- * It looks at most once a second, on a thread of its own, and only while it is in use. Each change
- * makes a new target, so a call keeps the one that it began with. */
+ * The files and the token are checked at most once a second, on a thread of its own, and only while
+ * the renewal is polled. Each change makes a new target, so a call keeps the target that it began
+ * with. */
 #ifndef TG_HANDLERS_RENEWAL_H
 #define TG_HANDLERS_RENEWAL_H
 
@@ -13,7 +14,8 @@ typedef struct tg_renewal tg_renewal;
 bool tg_renewal_is_needed(const tg_builtin_config *config);
 
 /* For the handler, and for a GET of the health URL, which has its TLS settings and its token but
- * not its headers. The arguments must outlive it. NULL names the option at fault. */
+ * not its headers. The arguments must outlive the renewal. NULL on failure, with an error that
+ * names the option at fault. */
 TG_MUST_USE tg_renewal *tg_renewal_new(const tg_builtin_config *config, tg_error *error);
 TG_MUST_USE tg_renewal *tg_renewal_new_health(const tg_builtin_config *config, const char *url,
                                               tg_error *error);
@@ -31,11 +33,11 @@ typedef enum tg_renewal_state {
 /* How long an answer of "ready" stands. */
 #define TG_RENEWAL_PERIOD_NS TG_SECOND
 
-/* Whether the latest target is fit to use. It does not block, and logs what has gone wrong since.
- */
+/* Whether the latest target is fit to use. It does not block, and logs any failure to reread since
+ * the last poll. */
 tg_renewal_state tg_renewal_poll(tg_renewal *renewal, tg_log *log, tg_error *error);
 
-/* The latest target, until it is released. */
+/* Takes a reference to the latest target, which tg_renewal_release() gives back. */
 const tg_http_target *tg_renewal_take(tg_renewal *renewal);
 void tg_renewal_release(const tg_http_target *target);
 

@@ -91,7 +91,7 @@ tg_verdict tg_verdict_hand_off(tg_delivery *delivery, tg_bytes reason, tg_bytes 
     return verdict;
 }
 
-/* These two take a member of another type for none. */
+/* These two treat a member of the wrong JSON type as absent. */
 static tg_bytes text_of(const json_t *string)
 {
     return tg_bytes_of(json_is_string(string) ? json_string_value(string) : "");
@@ -118,7 +118,7 @@ static tg_bytes bytes_of(const json_t *string)
     return (tg_bytes){json_string_value(string), json_string_length(string)};
 }
 
-/* NULL, or what is wrong with it. */
+/* NULL, or what is wrong with the reply. */
 static const char *apply_reply(tg_delivery *delivery, const json_t *details)
 {
     const json_t *text = json_object_get(details, "reply");
@@ -138,7 +138,7 @@ static const char *apply_reply(tg_delivery *delivery, const json_t *details)
     return is_valid ? NULL : "reply_base64 is not base64 with padding";
 }
 
-/* NULL, or what is wrong with them. */
+/* NULL, or what is wrong with the details. */
 static const char *apply_details(tg_delivery *delivery, const json_t *details, tg_verdict verdict)
 {
     const json_t *reason = json_object_get(details, "reason");

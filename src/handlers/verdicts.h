@@ -52,7 +52,7 @@ static inline bool tg_status_is_bare_refusal(const tg_status_map *map, unsigned 
     return tg_status_verdict(map, status) == TG_DEAD_LETTER && !map->overridden[status];
 }
 
-/* Makes each such status mean TG_RETRY. */
+/* Makes each status that is a bare refusal mean TG_RETRY. */
 void tg_status_map_retry_refusals(tg_status_map *map);
 
 /* As tg_status_map_init(), for a command's exit codes, as in "2=dead-letter, 70-78=unavailable". */

@@ -8,7 +8,8 @@
 typedef struct tg_worker_input {
     tg_loop *loop;
     tg_task *on_room; /* deferred when the pipe takes more again */
-    /* We keep the reading end too: a write never raises SIGPIPE, and what is unread can be told. */
+    /* We keep the reading end too: a write never raises SIGPIPE, and FIONREAD tells how much is
+     * unread. */
     int ends[2];
     tg_watch *room;
     tg_buf queue;
@@ -23,8 +24,9 @@ TG_MUST_USE bool tg_worker_input_open(tg_worker_input *input, tg_error *error);
 
 bool tg_worker_input_has_room(const tg_worker_input *input);
 
-/* Queues a call, if it has room. The body stays borrowed until the next call is queued, or until
- * tg_worker_input_keep_body(). False, with a cause on the call, if its metadata is too large. */
+/* Queues a call; only while tg_worker_input_has_room(). The body stays borrowed until the next call
+ * is queued, or until tg_worker_input_keep_body(). False, with a cause on the call, if its metadata
+ * is too large. */
 TG_MUST_USE bool tg_worker_input_add(tg_worker_input *input, const tg_command *command,
                                      tg_delivery *call, uint64_t number);
 void tg_worker_input_keep_body(tg_worker_input *input);

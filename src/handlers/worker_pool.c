@@ -23,7 +23,8 @@ static bool has_suspect(const tg_worker_process *process)
     return process->call_count == 1 && tg_worker_first_call(&process->calls)->is_suspect;
 }
 
-/* Of those that can take a call and have fewer than `limit`, but for `reserved`. */
+/* The process with the fewest calls, among those that can take one, have fewer than `limit`, and
+ * are not `reserved`. NULL if there is none. */
 static tg_worker_process *least_busy(const tg_worker_pool *pool, unsigned limit,
                                      const tg_worker_process *reserved)
 {
@@ -56,13 +57,15 @@ static const tg_worker_process *send_suspects(tg_worker_pool *pool)
     return NULL;
 }
 
-/* None takes more than an even share, so one that is slow or first to start cannot hoard calls. */
+/* No process takes more than an even share, so one that is slow or first to start cannot hoard
+ * calls. */
 static void send_calls(tg_worker_pool *pool)
 {
     const unsigned share = (pool->call_count + pool->size - 1) / pool->size;
     const tg_worker_process *reserved = tg_list_empty(&pool->suspects) ? NULL : send_suspects(pool);
     for (tg_worker_call *call; (call = tg_worker_first_call(&pool->waiting));) {
-        /* A killer's retry has waited its turn, or it would never let others reach a process. */
+        /* The retry of a call that killed a process queues in `waiting` first. If it went straight
+         * to `suspects`, its retries could keep other calls from ever reaching a process. */
         if (TG_UNLIKELY(call->is_suspect)) {
             tg_list_remove(&call->node);
             tg_list_append(&pool->suspects, &call->node);

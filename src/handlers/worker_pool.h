@@ -3,8 +3,8 @@
  * through. Owner core only.
  *
  * When a process dies with several calls in it, nothing says which was at fault. So none fails:
- * they become suspects, and each is sent again to a process that has no other call. A death there
- * is that call's doing, and clears the rest. */
+ * they become suspects, and each is sent again to a process that has no other call. If that process
+ * dies too, the call is blamed, and the other suspects of the first death are cleared. */
 #ifndef TG_HANDLERS_WORKER_POOL_H
 #define TG_HANDLERS_WORKER_POOL_H
 
@@ -19,7 +19,7 @@ typedef struct tg_worker_call {
     tg_worker_pool *pool;
     tg_delivery *delivery;
     bool is_suspect;
-    uint64_t death; /* the number of the one that made it a suspect; 0 if an earlier try did */
+    uint64_t death; /* which of the pool's `deaths` made it a suspect; 0 if an earlier try did */
 
     tg_worker_process *process; /* NULL until it is sent, which sets the rest */
     uint64_t number;

@@ -73,7 +73,8 @@ void tg_worker_process_send(tg_worker_process *process, tg_worker_call *call)
 static void conclude(tg_worker_call *call, tg_verdict verdict)
 {
     tg_worker_process *process = call->process;
-    /* It need not have read the body, which the stream must have all the same. */
+    /* The process may have answered before reading the body. Its input must still carry the whole
+     * body, so copy the rest before the message goes. */
     if (call->number == process->sent)
         tg_worker_input_keep_body(&process->input);
     tg_worker_call_finish(call, verdict);
@@ -116,7 +117,8 @@ static void on_answered(tg_child *child, tg_bytes line)
                        : tg_command_judge_answer(call->delivery, line, TG_VERDICT_COUNT));
 }
 
-/* Whether its process has answered another call in the second half of this one's time. */
+/* Whether its process has answered another call in the second half of the time that this call has
+ * run. */
 static bool hangs_alone(const tg_worker_call *call)
 {
     const uint64_t now_ns = call->pool->parent.sched->now_ns;
@@ -206,7 +208,8 @@ static void clear_suspects(tg_worker_pool *pool, uint64_t death)
 /* For the only call that the process had read. `ending` is NULL if it was killed for a timeout. */
 static void blame(tg_worker_call *call, const tg_child_ending *ending)
 {
-    /* Whatever its exit code stands for, it has not said that the message is done. */
+    /* A process that exits without answering has not completed the message, even with exit code
+     * 0. */
     const bool is_retry =
         !ending || (ending->verdict != TG_UNAVAILABLE && ending->verdict != TG_THROTTLED &&
                     ending->verdict != TG_DEAD_LETTER);
@@ -220,7 +223,8 @@ static void blame(tg_worker_call *call, const tg_child_ending *ending)
         tg_worker_call_finish(call, TG_CANCELLED);
 }
 
-/* They go first, in the order that they had. The oldest `suspect_count` become suspects. */
+/* Returns a dead process's calls to the front of the pool's queues, in their order. The oldest
+ * `suspect_count` become suspects. */
 static void take_calls_back(tg_worker_process *process, unsigned suspect_count)
 {
     tg_worker_pool *pool = process->pool;
@@ -232,7 +236,8 @@ static void take_calls_back(tg_worker_process *process, unsigned suspect_count)
             call->is_suspect = true;
             call->death = pool->deaths;
         }
-        /* Its time is up, but another call may have held the whole process up. */
+        /* The call has timed out, but another call may have blocked the process, so its next try
+         * runs alone. */
         if (call->is_suspect && cancel == TG_CANCEL_TIMEOUT)
             tg_call_note_cut_off(call->delivery);
         if (cancel != TG_CANCEL_NONE) {
