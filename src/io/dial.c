@@ -10,7 +10,7 @@
 #define HEAD_START_NS (250 * TG_MILLISECOND)
 #define FULL_BACKLOG_RETRY_NS (5 * TG_MILLISECOND)
 
-/* It outlives a dial that is cancelled, because getaddrinfo() cannot be interrupted. */
+/* A lookup outlives a dial that is cancelled, because getaddrinfo() cannot be interrupted. */
 typedef struct lookup {
     tg_errand errand;
     _Atomic(tg_dial *) dial; /* NULL once cancelled; the pool only tests for that */
@@ -60,7 +60,7 @@ static void finish(tg_dial *dial, int fd)
 
 static void note_failure(tg_dial *dial, int failure)
 {
-    /* That this host has no IPv6 says less than what became of another address. */
+    /* A missing route, as on a host without IPv6, must not hide another address's error. */
     const bool no_route =
         failure == ENETUNREACH || failure == EAFNOSUPPORT || failure == EADDRNOTAVAIL;
     if (no_route && dial->error.code)
@@ -132,7 +132,7 @@ static void try_next_address(tg_dial *dial)
         }
         if (fd >= 0)
             close(fd);
-        /* A Unix listener that is behind offers nothing to wait on. */
+        /* A Unix listener's backlog is full, and no event tells when it has room. */
         if (failure == EAGAIN && address->any.sa_family == AF_UNIX) {
             tg_timer_after(sched, &dial->timer, FULL_BACKLOG_RETRY_NS);
             return;

@@ -1,7 +1,7 @@
 /* From a name to a connected socket. Internal to io/. Owner thread only.
  *
- * Addresses are tried in order. One that stays silent keeps its chance while the next is tried
- * beside it, and the first to answer wins (RFC 8305). */
+ * Addresses are tried in order. If one does not answer in 250 ms, the next is tried beside it, and
+ * the first to connect wins (RFC 8305). */
 #ifndef TG_IO_DIAL_H
 #define TG_IO_DIAL_H
 
@@ -10,7 +10,8 @@
 
 typedef struct tg_dial tg_dial;
 
-/* Ends the handle, from the loop. It gets a descriptor to own, or -1 and the error. */
+/* Called once, from the loop, after the dial has been freed. It gets a descriptor to own, or -1 and
+ * the error. */
 typedef void (*tg_dial_done)(void *context, int fd, const tg_error *error);
 
 tg_dial *tg_dial_host(tg_loop *loop, const char *host, uint16_t port, tg_dial_done done,

@@ -17,7 +17,7 @@ typedef struct epoll_driver {
     tg_driver driver;
     int fd;
     tg_list unsent;   /* ports with a send to try */
-    tg_list finished; /* ports with a send's result, or a refusal, to hear of */
+    tg_list finished; /* ports with a send's result, or an epoll_ctl() error, to report */
     struct epoll_event *events;
     int event_count, batch;
     char *buffer;
@@ -165,7 +165,7 @@ static void report_results(epoll_driver *epoll)
 static bool dispatch(tg_driver *driver)
 {
     epoll_driver *epoll = epoll_of(driver);
-    report_results(epoll); /* a send finishes before its answer is heard */
+    report_results(epoll); /* `sent` must come before the peer's answer to it */
     for (int i = 0; i < epoll->event_count; i++) {
         tg_port *port = epoll->events[i].data.ptr;
         if (!port->released)
@@ -210,8 +210,8 @@ tg_driver *tg_epoll_new(const tg_loop_config *config, tg_error *error)
     tg_list_init(&epoll->finished);
     epoll->batch = (int)config->batch;
     epoll->events = tg_calloc(config->batch, sizeof *epoll->events);
-    /* Reads of whole pages keep the kernel's copy at one offset from its source, which measures at
-     * twice the CPU per message on AMD EPYC. */
+    /* Reads of whole pages would keep the kernel's copy at the same page offset from its source on
+     * every read, which measures at twice the CPU per message on AMD EPYC. */
     const bool is_whole_pages = config->buffer_size % (4 * TG_KIB) == 0;
     epoll->buffer_size = config->buffer_size - (is_whole_pages ? TG_CACHE_LINE : 0);
     epoll->buffer = tg_calloc_aligned(1, config->buffer_size);

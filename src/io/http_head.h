@@ -16,7 +16,7 @@ typedef struct tg_http_head {
     size_t size;
 } tg_http_head;
 
-/* It must not move afterwards. Fini may be repeated. */
+/* The head must not move after init. tg_http_head_fini() may be repeated. */
 void tg_http_head_init(tg_http_head *head, llhttp_type_t type);
 void tg_http_head_fini(tg_http_head *head);
 
@@ -26,7 +26,8 @@ tg_layer_status tg_http_head_read(tg_http_head *head, tg_bytes *input, tg_error 
 /* The value of the first such field, or the absent view. */
 tg_bytes tg_http_head_field(const tg_http_head *head, const char *name);
 
-/* Whether `text` can go into a request without ending the word that it is in. */
+/* Whether `text` is safe in a request line or header: not empty, and with no space or control
+ * character. */
 bool tg_http_is_word(const char *text);
 
 #endif

@@ -54,7 +54,8 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
     *own = client;
 }
 
-/* Answering straight after the headers has the connection closed, with any body unread. */
+/* Answers as soon as the headers are in, so libmicrohttpd reads no body and closes the
+ * connection. */
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
                                   const char *path, const char *method, const char *version,
                                   const char *body,
@@ -94,7 +95,7 @@ tg_http_server *tg_http_server_new(int fd, tg_http_serve_fn serve, void *context
     server->daemon = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, server,
         MHD_OPTION_LISTEN_SOCKET, fd,
-        MHD_OPTION_CONNECTION_LIMIT, 2U * CLIENTS_MAX, /* the displaced take a moment to go */
+        MHD_OPTION_CONNECTION_LIMIT, 2U * CLIENTS_MAX, /* displaced clients close late */
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_MAX_S,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)REQUEST_MEMORY_MAX,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,

@@ -25,7 +25,8 @@ typedef struct tg_layer_type {
                             tg_error *error);
     /* Once open. Encodes all of `payload`, and may take it. */
     bool (*write)(tg_layer *layer, tg_buf *payload, tg_error *error);
-    /* Once open. Writes the goodbye that the peer owes us too; NULL if the protocol has none. */
+    /* Once open. Writes the protocol's closing message, which the peer must send too; NULL if the
+     * protocol has none. */
     void (*close)(tg_layer *layer);
     void (*free)(tg_layer *layer);
 } tg_layer_type;
@@ -47,8 +48,9 @@ tg_layer *tg_tls_layer_new(tg_buf *output, const tg_tls *tls, const char *host,
                            const char *protocols, tg_error *error);
 
 /* For a stream whose socket is not dialled: make it, push its layers from the socket's side up, and
- * give it the socket. It takes `peer`, the text that its errors start with. A layer writes to what
- * tg_stream_output() was before its push. Pushing NULL closes the stream with `error`. */
+ * give it the socket. tg_stream_new() takes ownership of `peer`, the text that its errors start
+ * with. A layer writes to what tg_stream_output() was before its push. Pushing NULL closes the
+ * stream with `error`. */
 tg_stream *tg_stream_new(tg_loop *loop, char *peer, const tg_stream_events *events, void *context);
 void tg_stream_push_layer(tg_stream *stream, tg_layer *layer, const tg_error *error);
 void tg_stream_take_socket(tg_stream *stream, int fd);

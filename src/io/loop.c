@@ -13,12 +13,12 @@ enum {
     DEFAULT_BUFFER_COUNT = 64,
     DEFAULT_BATCH = 256,
     COUNT_MAX = 32768,             /* the kernel's limit on both rings */
-    COMPLETIONS_PER_PORT = 4,      /* to be heard, even after running out of buffers */
+    COMPLETIONS_PER_PORT = 4,      /* enough for a port's input, even after -ENOBUFS */
     COMPLETIONS_PER_POLL_MIN = 16, /* the kernel may post no more at once */
 };
 #define DEFAULT_BUFFER_SIZE (64 * TG_KIB)
 #define BUFFER_SIZE_MAX (64 * TG_MIB)
-#define TIMER_SLACK_NS TG_MICROSECOND /* the usual 50 would stretch each gathering */
+#define TIMER_SLACK_NS TG_MICROSECOND /* the default of 50 us would stretch each gather() */
 #define WALL_CLOCK_PERIOD_NS (10 * TG_MILLISECOND)
 
 struct tg_loop {
@@ -220,7 +220,8 @@ void tg_loop_gather(tg_loop *loop, uint64_t span_ns)
     loop->gather_until_ns = span_ns ? loop->sched.now_ns + span_ns : 0;
 }
 
-/* Sends, and then sleeps through any input. */
+/* Submits the queued output, and then sleeps until mail comes or the time is up, whatever input
+ * arrives. */
 static void gather(tg_loop *loop, uint64_t deadline_ns)
 {
     loop->driver->type->submit(loop->driver);
@@ -276,8 +277,9 @@ static bool wait_for_work(tg_loop *loop)
     return has_work;
 }
 
-/* A timeout must not fire on a peer whose answer is here already, because the batch was full, a
- * callback was slow or the process was stopped. Bounded, so that a flood cannot hold timers up. */
+/* Reads pending input before timers fire. A peer's answer may be waiting unread, after a full
+ * batch, a slow callback or a paused process, and must not be timed out. Bounded, so that a flood
+ * of input cannot hold timers up. */
 static void catch_up_with_input(tg_loop *loop)
 {
     tg_driver *driver = loop->driver;

@@ -39,11 +39,12 @@ TG_MUST_USE bool tg_loop_open(tg_loop *loop, tg_log *log, tg_error *error);
 void tg_loop_run(tg_loop *loop);
 void tg_loop_stop(tg_loop *loop);
 
-/* Has the next turn begin no sooner than `span_ns` after this one did, unless mail or a timer is
- * due, so that input which is known to be trickling in is handled as one batch. The span is
- * under a second, and 0 withdraws it. A loop that busy-polls or is shared ignores it.
- * This sleeps through all input, which suits many sockets with one answer each. For one fast stream
- * the scheduler has `coalesce_ns`, which a backlog ends, so that the sender is never held up. */
+/* Delays the next turn until `span_ns` after this turn began, unless mail or a timer is due, so
+ * that input which trickles in is handled as one batch. The span is under a second, and 0 cancels
+ * the delay. A loop that busy-polls or is shared ignores it.
+ *
+ * No input ends this sleep, which suits many sockets with one answer each. For one fast stream use
+ * the scheduler's `coalesce_ns`: a backlog ends that wait, so the sender is never held up. */
 void tg_loop_gather(tg_loop *loop, uint64_t span_ns);
 
 /* Ends the streams, listeners and watches that are left, with no events, and waits until the kernel

@@ -22,7 +22,8 @@ typedef struct tg_port_type {
 
     /* Whether a closing loop should wait for its last output. NULL for never. */
     bool (*lingers)(const tg_port *port);
-    /* The loop is closing: release the port and tell nobody. NULL if tg_port_release() will do. */
+    /* The loop is closing: release the port, with no event for its user. NULL if tg_port_release()
+     * will do. */
     void (*abandon)(tg_port *port);
     /* The kernel is done with the released port. */
     void (*free)(tg_port *port);
@@ -42,7 +43,7 @@ struct tg_port {
     tg_list queue;
     union {
         struct {
-            bool receiving; /* counted among those that need a buffer */
+            bool receiving; /* counted in the driver's `receivers` */
             bool fed;       /* has had input since its receive was armed */
         } uring;
         struct {
@@ -77,14 +78,14 @@ enum {
 /* Buffers that all the loop's streams share for decoding, so that they stay in cache. */
 tg_buf *tg_loop_scratch(tg_loop *loop);
 
-/* Work for the blocking pool that ends in mail to the loop. It is the start of a block from
- * tg_calloc(), which `mail.open` frees after tg_list_remove() on `node`. If the loop closes before
- * the mail is opened, tg_loop_free() frees it. */
+/* Work for the blocking pool that ends in mail to the loop. The errand is the first member of a
+ * block from tg_calloc(), which `mail.open` frees after tg_list_remove() on `node`. If the loop
+ * closes before the mail is opened, tg_loop_free() frees it. */
 typedef struct tg_errand {
     tg_job job;
     tg_mail mail;
     tg_list node;
-    void (*discard)(struct tg_errand *errand); /* what it owns, if the loop frees it; or NULL */
+    void (*discard)(struct tg_errand *errand); /* frees what it owns, for tg_loop_free(); or NULL */
 } tg_errand;
 
 void tg_errand_start(tg_loop *loop, tg_errand *errand);

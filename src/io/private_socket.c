@@ -22,7 +22,8 @@ static int fail_with_errno(int fd, tg_error *error)
     return -1;
 }
 
-/* Without it, two processes that start together could each take the other's socket for stale. */
+/* Without the lock, two processes that start together could each remove the other's socket as
+ * stale. */
 static int take_lock(const char *path, tg_error *error)
 {
     char *name = tg_format("%s.lock", path);
@@ -60,8 +61,8 @@ int tg_private_socket_listen(tg_private_socket *self, const char *path, tg_error
     if (is_stale(address))
         unlink(path);
 
-    /* The file is born with the socket's mode, so it is never open to others, whatever the umask.
-     */
+    /* bind() creates the file with the socket's mode, so it is never open to others, whatever the
+     * umask. */
     int fd = tg_address_socket(address);
     if (fd >= 0 && fchmod(fd, OWNER_ONLY) == 0 && bind(fd, &address->any, address->size) == 0 &&
         listen(fd, SOMAXCONN) == 0) {

@@ -12,8 +12,8 @@ typedef struct tg_private_socket {
 } tg_private_socket;
 
 /* Returns the listening descriptor, which is the caller's to close, or -1. It replaces a socket
- * that nobody listens on, and nothing else. `path` must outlive it; the error does not repeat it.
- * The empty file PATH.lock is made beside it, and stays. */
+ * that nobody listens on, and nothing else. `path` must outlive `self`, and the error does not
+ * quote it. The empty file PATH.lock is made beside the socket, and stays. */
 TG_MUST_USE int tg_private_socket_listen(tg_private_socket *self, const char *path,
                                          tg_error *error);
 

@@ -3,7 +3,8 @@
 #define TG_IO_PROXY_ENVIRONMENT_H
 
 /* The value of https_proxy or HTTPS_PROXY; NULL if there is none, or if no_proxy or NO_PROXY
- * exempts `host`. That holds "*", or names, domains, addresses and CIDR blocks, between commas. */
+ * exempts `host`. The exemption list is "*", or names, domains, addresses and CIDR blocks, between
+ * commas. */
 const char *tg_https_proxy_for(const char *host);
 
 #endif

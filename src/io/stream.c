@@ -10,8 +10,8 @@ enum {
     LAYERS_MAX = TG_LOOP_SCRATCH_COUNT
 };
 
-/* A buffer above the first size is kept only while it is in use, and above the second not at all.
- */
+/* An idle buffer larger than IDLE_BUFFER_MAX is freed after TRIM_DELAY_NS. One larger than
+ * BUSY_BUFFER_MAX is freed after each use. */
 #define IDLE_BUFFER_MAX (64 * TG_KIB)
 #define BUSY_BUFFER_MAX (8 * TG_MIB)
 #define TRIM_DELAY_NS TG_SECOND
@@ -118,7 +118,7 @@ static void recycle(tg_stream *stream, tg_buf *buf)
     tg_buf_reset(buf, BUSY_BUFFER_MAX);
 }
 
-/* Passes output down through the open layers, with their goodbyes if `closing`. */
+/* Passes output down through the open layers, with their closing messages if `closing`. */
 static bool encode(tg_stream *stream, bool closing, tg_error *error)
 {
     for (size_t i = stream->layer_count; i-- > 0;) {
@@ -226,7 +226,8 @@ static void finish(tg_stream *stream, const tg_error *cause)
     stream->events->closed(stream->context, cause ? &error : NULL);
 }
 
-/* The input of the layers from `first` up has ended, which is orderly if none of them objects. */
+/* The input of the layers from `first` up has ended, which is an error if one of them was in its
+ * handshake, or expected a closing message. */
 static void finish_input(tg_stream *stream, size_t first, int failure)
 {
     tg_error error = {0};
@@ -315,7 +316,8 @@ static void on_sent(tg_port *port, int result)
 {
     tg_stream *stream = TG_CONTAINER_OF(port, tg_stream, port);
     if (result < 0) {
-        /* What the peer said before it left may explain why, so the input reports the end. */
+        /* The peer's last bytes may explain the failure, so they are read first, and on_ended()
+         * reports it. */
         stream->send_failure = -result;
         shutdown(port->fd, SHUT_RD);
     } else if ((stream->sent += (size_t)result) < stream->sending.len) {

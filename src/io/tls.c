@@ -14,7 +14,8 @@ const char *tg_tls_take_reason(void)
     return reason ? reason : "no reason given";
 }
 
-/* OpenSSL would ask at the terminal. Its callback type fixes the parameters. */
+/* Without this, OpenSSL would ask for a passphrase at the terminal. Its callback type fixes the
+ * parameters. */
 // NOLINTNEXTLINE(readability-non-const-parameter)
 static int refuse_passphrase(char *passphrase, int size, int writing, void *asked)
 {

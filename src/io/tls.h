@@ -16,7 +16,7 @@ typedef struct tg_tls_config {
 /* A client always verifies the chain and the name. NULL if a file is unusable. */
 TG_MUST_USE tg_tls *tg_tls_new_client(const tg_tls_config *config, tg_error *error);
 
-/* Its streams go on without it. NULL is allowed. */
+/* Streams that were made with these settings keep working. NULL is allowed. */
 void tg_tls_free(tg_tls *tls);
 
 #endif

@@ -166,7 +166,8 @@ static tg_layer_status decrypt(tls_layer *self, tg_buf *scratch, tg_bytes *paylo
     return TG_LAYER_AGAIN;
 }
 
-/* The queue is the thread's, and what other code left in it would be taken for our failure. */
+/* OpenSSL's error queue is per thread, and errors that other code left in it would pass for
+ * ours. */
 static void clear_errors(void)
 {
     if (ERR_peek_error())
@@ -188,7 +189,8 @@ static tg_layer_status read_tls(tg_layer *layer, tg_bytes *input, tg_buf *scratc
 static bool write_tls(tg_layer *layer, tg_buf *payload, tg_error *error)
 {
     tls_layer *self = tls_of(layer);
-    /* The user is still hearing what came before the failure, which is reported next. */
+    /* The stream is still delivering data that came before the failure, and reports the failure
+     * next. */
     if (self->failed)
         return true;
     clear_errors();

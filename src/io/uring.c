@@ -182,8 +182,9 @@ static bool wait_for_completions(tg_driver *driver, uint64_t timeout_ns)
     return wait_for(uring_of(driver), 1, timeout_ns);
 }
 
-/* With deferred task running, the kernel does not even wake the thread for fewer. A backlog of a
- * few buffers ends the wait at once; sleeping on one would stall the sender. */
+/* Waits for several completions: with IORING_SETUP_DEFER_TASKRUN the kernel does not wake the
+ * thread for fewer. A backlog of that many buffers ends the wait at once, since sleeping on a
+ * backlog would stall the sender. */
 static bool coalesce_completions(tg_driver *driver, uint64_t timeout_ns)
 {
     const unsigned enough = 4;
@@ -234,7 +235,8 @@ static bool dispatch(tg_driver *driver)
         const struct io_uring_cqe completion = ring->cq.cqes[*ring->cq.khead & ring->cq.ring_mask];
         io_uring_cq_advance(ring, 1);
         complete(uring, completion.user_data, completion.res, completion.flags);
-        /* Or refusals would fill the batch, and hold up the buffers whose return ends them. */
+        /* -ENOBUFS is not counted. Otherwise those could fill the batch, and delay the completions
+         * that give buffers back. */
         if (completion.res != -ENOBUFS)
             budget--;
     }
@@ -271,8 +273,8 @@ static rlim_t soft_limit(int resource)
 }
 
 /* The kernel's polling thread inherits the CPUs of the thread that makes the ring, and on a pinned
- * worker's own core the two would take turns by time slice. So the worker steps aside, to the
- * process's other CPUs, and returns whether it did. */
+ * worker's own core the two would take turns by time slice. So the worker moves to the process's
+ * other CPUs while it makes the ring. Returns whether it moved. */
 static bool leave_own_cpus(cpu_set_t *own)
 {
     cpu_set_t others;
@@ -325,7 +327,8 @@ static int set_up(uring_driver *uring, const tg_loop_config *config)
         io_uring_queue_exit(&uring->ring);
         return result;
     }
-    /* It only saves a lookup on each call, so a thread that has no room for it does without. */
+    /* Registering the ring's descriptor only saves a lookup on each call, so a failure is
+     * ignored. */
     io_uring_register_ring_fd(&uring->ring);
     return 0;
 }

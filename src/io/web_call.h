@@ -19,7 +19,8 @@ static inline bool tg_web_status_may_pass(long status)
  * HTTPS_PROXY, NO_PROXY and their like. */
 void tg_web_call_configure(CURL *curl, const tg_url *proxy, const char *ca_file);
 
-/* curl_easy_perform(), but for stopping as soon as `stop_fd` is readable. */
+/* curl_easy_perform(), except that it stops with CURLE_ABORTED_BY_CALLBACK as soon as `stop_fd` is
+ * readable. */
 CURLcode tg_web_call_perform(CURL *curl, int stop_fd);
 
 /* The pause that the reply asked for, up to five minutes; 0 for none. */
