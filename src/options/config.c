@@ -93,7 +93,7 @@ static bool read_pair(const yaml_node_t *key, const yaml_node_t *value, bool mer
 {
     section *self = context;
     const tg_bytes name = tg_yaml_text(key);
-    if (self->overrides && tg_bytes_is_nocase(tg_bytes_cut(name, 2), "x-")) /* a home for anchors */
+    if (self->overrides && tg_bytes_is_nocase(tg_bytes_cut(name, 2), "x-")) /* only holds anchors */
         return true;
     if (self->overrides && tg_bytes_is_nocase(name, "routes")) {
         if (self->routes)

@@ -26,7 +26,7 @@ static bool names_broker(const tg_options *options)
     return broker->url || broker->connection_string || broker->namespace_host;
 }
 
-/* Timeouts and sizes suit any broker. */
+/* Numeric options, which have a `least`, are timeouts and sizes, and suit any broker. */
 static bool is_for_one_broker(const tg_option *option)
 {
     return tg_option_reach_of(option) == TG_REACH_BROKER && !option->least;
@@ -61,7 +61,8 @@ void tg_options_adopt(tg_options *options, const tg_options *defaults, tg_option
     tg_options_inherit(options, defaults, withheld);
 }
 
-/* A broker that is named above replaces the one below, in whichever way each is named. */
+/* A broker named in `above` replaces the one in `options`, even if one is a URL and the other a
+ * connection string or namespace. */
 void tg_options_override(tg_options *options, const tg_options *above)
 {
     for (size_t row = 0; row < tg_option_table_size; row++) {
@@ -106,8 +107,8 @@ static bool is_same_list(const tg_options *a, const tg_options *b, const tg_opti
     return i == first->count && j == second->count;
 }
 
-/* A secret that is read again has not changed just because it has rotated, unless it also says
- * where to connect. */
+/* A secret that is reread from its file is compared by path, so that rotating it is no change. If
+ * the secret also says where to connect, its value is compared too. */
 static bool is_same(const tg_options *a, const tg_options *b, const tg_option *option)
 {
     const void *first = field_at(a, option->offset), *second = field_at(b, option->offset);

@@ -1,4 +1,4 @@
-/* One set of options laid over another, and two compared. */
+/* Merging two sets of options, and comparing them. One thread at a time. */
 #ifndef TG_OPTIONS_LAYERS_H
 #define TG_OPTIONS_LAYERS_H
 
@@ -13,12 +13,12 @@ typedef enum tg_option_reach {
 
 tg_option_reach tg_option_reach_of(const tg_option *option);
 
-/* Gives `options` what `below` has been given and it has not, but for the rows that `withheld`
- * marks. Options that name a broker take no other broker's login, certificates or proxy. */
+/* Copies each option that is set in `below` but not in `options`, except the rows that `withheld`
+ * marks. If both name a broker, the login, certificates and proxy of `below` are not copied. */
 void tg_options_inherit(tg_options *options, const tg_options *below,
                         const bool withheld[static TG_OPTIONS_MAX]);
 
-/* Gives `options` all that `above` has been given, in place of its own. */
+/* Copies each option that is set in `above`, replacing the value in `options`. */
 void tg_options_override(tg_options *options, const tg_options *above);
 
 /* The first option within `reaches` whose values differ; NULL if there is none. */

@@ -35,14 +35,14 @@ typedef struct tg_option {
     const char *initial, *least, *most;
     const char *word; /* such as "off": stands for `word_value`, which may be out of range */
     uint64_t word_value;
-    bool zero_is_off; /* elsewhere 0 could mean "never" or "at once", and is out of range */
-    /* Of the field for the path of a secret that is read again; or 0. A list has a list of paths.
-     */
+    bool zero_is_off; /* takes 0 for off; otherwise 0 must be within the range */
+    /* The offset of the field that holds the path of a secret that is reread; or 0. For a list,
+     * that field is a list of paths. */
     size_t file_offset;
     bool secret;
-    bool exact;           /* it may be empty, and quotes and spaces count, unless it is saved */
-    bool commas;          /* they separate the values of a list */
-    bool variable_commas; /* they do so in a variable only, as a value may contain one */
+    bool exact;           /* may be empty, and keeps quotes and spaces, unless `saved` */
+    bool commas;          /* commas separate the values of a list */
+    bool variable_commas; /* likewise, but only if `saved`: a value may contain a comma */
 } tg_option;
 
 extern const tg_option tg_option_table[];
@@ -59,11 +59,11 @@ const tg_option *tg_option_find_near(tg_bytes name, bool *from_file);
  * go before each name. */
 bool tg_option_fail_unknown(tg_bytes name, const char *dashes, tg_error *error);
 
-/* Whether a command takes it; any does if `scope` is NULL. */
+/* Whether a command takes the option; any does if `scope` is NULL. */
 bool tg_option_is_within(const tg_option *option, bool variable, tg_option_scope_fn scope,
                          const void *context);
 
-/* Its variable in the environment. */
+/* Writes the name of the option's environment variable. */
 void tg_option_variable(const tg_option *option, char *name, size_t size);
 
 /* A program's own flags, then a flag for each option, and NAME-file for each secret. */
@@ -92,7 +92,7 @@ void tg_options_derive_defaults(tg_options *options);
 /* The field as a user would write it; empty for a list or a set of CPUs. Not for secrets. */
 void tg_option_show(const tg_options *options, const tg_option *option, char *text, size_t size);
 
-/* Copies the field from other options, over one that owns nothing. */
+/* Copies the field from other options, without freeing what the field held. */
 void tg_option_copy(tg_options *options, const tg_options *from, const tg_option *option);
 
 /* Wipes and frees what the field owns. */

@@ -241,8 +241,8 @@ bool tg_option_store(tg_options *options, const tg_option *option, tg_bytes valu
     return store_from(options, option, value, saved, NULL, error);
 }
 
-/* Where to read a secret again; NULL for a pipe, which would not give it twice. Links are left
- * unresolved, since rotating a secret often means turning one. */
+/* Where to read a secret again; NULL for a pipe, which would not give it twice. Symbolic links are
+ * left unresolved, since rotating a secret often means repointing a link. */
 static char *lasting_path(const char *path)
 {
     struct stat file;

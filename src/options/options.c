@@ -21,7 +21,7 @@ void tg_options_derive_defaults(tg_options *options)
                               : options->concurrency;
     if (!tg_options_given(options, "prefetch"))
         policy->prefetch = policy->tunes_concurrency ? TG_PREFETCH_AUTO : 0;
-    /* A limit that was not asked for must not cut short a call that --handler-timeout allows. */
+    /* These defaults must not cut short a call that --handler-timeout allows. */
     if (!tg_options_given(options, "handler-total-timeout"))
         policy->handler_total_timeout_ns = TG_MAX(3 * TG_MINUTE, policy->handler_timeout_ns);
     if (!tg_options_given(options, "lock-renewal-max"))
@@ -51,7 +51,7 @@ void tg_options_free(tg_options *options)
     free(options);
 }
 
-/* Gives a field that was copied byte for byte strings of its own. */
+/* After a field was copied byte for byte, replaces its strings with copies of its own. */
 static void unshare_field(void *field, tg_option_kind kind)
 {
     if (kind == TG_OPTION_TEXT) {

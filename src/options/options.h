@@ -1,4 +1,5 @@
-/* The inside of tg_options: each layer's own configuration, filled in by the option table. */
+/* The inside of tg_options: each layer's own configuration, filled in by the option table. One
+ * thread at a time. */
 #ifndef TG_OPTIONS_OPTIONS_H
 #define TG_OPTIONS_OPTIONS_H
 

@@ -39,7 +39,7 @@ static bool resolve_sources(tg_policy *policy, const char *entity, tg_error *err
                            "--source %s conflicts with the connection string's EntityPath %s",
                            sources->items[i], entity);
     }
-    /* Copies that nobody receives would be as good as lost. */
+    /* The retry queue is always a source too, or its retry copies would never be handled. */
     if (policy->retry_queue && !is_source(policy, sources->count, policy->retry_queue))
         tg_strings_add(sources, tg_bytes_of(policy->retry_queue));
     return true;
@@ -67,7 +67,7 @@ bool tg_policy_resolve(tg_policy *policy, const tg_dialer *dialer, tg_error *err
 {
     policy->service_bus = tg_dialer_is_service_bus(dialer);
     policy->sessions |= policy->session_ids.count > 0;
-    /* Whoever raises the first delay past the cap means it. */
+    /* A --retry-delay above --retry-max-delay raises that cap. */
     policy->retry_max_delay_ns = TG_MAX(policy->retry_max_delay_ns, policy->retry_delay_ns);
     if (!tg_nimbus_resolve(policy, error) ||
         !resolve_sources(policy, tg_dialer_entity(dialer), error))

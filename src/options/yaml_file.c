@@ -64,7 +64,8 @@ static void end_parsing(yaml_parser_t *parser)
     yaml_parser_delete(parser);
 }
 
-/* What people paste or cannot see, up to the line where libyaml stumbled. NULL if there is none. */
+/* A hint about a tab, a no-break space or a Markdown fence, at or before the line where libyaml
+ * failed. NULL if there is none. */
 static const char *find_stray(tg_bytes text, size_t last_line)
 {
     const char *stray = NULL;

@@ -9,7 +9,7 @@
 typedef struct tg_yaml {
     const char *path;
     yaml_document_t document;
-    size_t visits; /* aliases can make a small file say very much */
+    size_t visits; /* bounded, as aliases can expand a small file enormously */
 } tg_yaml;
 
 /* Returns the root; NULL on failure, which includes an empty file. `path` must outlive the tree.
@@ -33,13 +33,14 @@ TG_MUST_USE bool tg_yaml_each_pair(tg_yaml *yaml, const yaml_node_t *mapping, tg
 /* A sequence's item; any other node counts as a sequence of itself. NULL past the last. */
 const yaml_node_t *tg_yaml_item(tg_yaml *yaml, const yaml_node_t *node, size_t index);
 
-/* Counts what is made of a value against the limit on the whole. False past it. */
+/* Counts a value against the limit on the file's size with its aliases expanded. False past that
+ * limit. */
 TG_MUST_USE bool tg_yaml_spend(tg_yaml *yaml, const yaml_node_t *node, tg_error *error);
 
 /* `null` or `~`, without quotes. */
 bool tg_yaml_is_null(const yaml_node_t *node);
 
-/* Absent unless the node is a scalar. It is followed by a zero. */
+/* Absent unless the node is a scalar. The text is zero-terminated. */
 static inline tg_bytes tg_yaml_text(const yaml_node_t *node)
 {
     return node->type == YAML_SCALAR_NODE
