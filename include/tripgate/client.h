@@ -12,8 +12,8 @@
 
 typedef struct tg_client tg_client;
 
-/* Copies the options, and contacts nobody. NULL if they do not name one broker, or the host has no
- * thread or descriptor to spare. */
+/* Copies the options, and opens no connection. NULL if they do not name one broker, or the host has
+ * no thread or descriptor to spare. */
 TG_API TG_MUST_USE tg_client *tg_client_new(const tg_options *options, tg_error *error);
 
 /* Closes the connection, and waits for that. NULL is allowed. */
@@ -65,7 +65,7 @@ typedef struct tg_outgoing {
     size_t property_count;
     uint64_t delay_ns; /* Service Bus holds it back for this long */
     const char *correlation_id, *to, *reply_to, *reply_session_id, *partition_key;
-    const char *type; /* AMQP 0-9-1's, on RabbitMQ */
+    const char *type; /* on RabbitMQ, the `type` property of AMQP 0-9-1 */
     uint64_t ttl_ns;  /* 0 for none; at most 49 days */
 } tg_outgoing;
 
@@ -132,7 +132,7 @@ TG_INLINE TG_MUST_USE bool tg_client_peek_dead_letters(tg_client *client,
 
 /* Once a sweep has run, `selected` is the sum of the five counts that follow it. */
 typedef struct tg_sweep_tally {
-    bool counted; /* `selected` is known before the first is done, as on Service Bus */
+    bool counted; /* `selected` is final before any message is swept, as on Service Bus */
     uint64_t selected;
     uint64_t done;      /* and gone from the dead-letter queue */
     uint64_t failed;    /* refused by the target or the handler */

@@ -9,7 +9,7 @@ typedef enum tg_kept {
     TG_KEPT_NOT,            /* it has not failed, or its last failure spent an attempt */
     TG_KEPT_OUTAGE,         /* the circuit is not closed, or messages fail and none succeeds */
     TG_KEPT_PARTIAL_OUTAGE, /* other kinds succeed, but many messages of its kind fail */
-    TG_KEPT_NO_WITNESS,     /* too little else has succeeded yet to show that it is at fault */
+    TG_KEPT_NO_WITNESS,     /* too few other messages have succeeded to blame this one */
     TG_KEPT_UNAVAILABLE,    /* its handler answered TG_UNAVAILABLE */
     TG_KEPT_THROTTLED,      /* its handler answered TG_THROTTLED */
     TG_KEPT_DEAD_LETTER_FAILED,

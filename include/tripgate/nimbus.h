@@ -9,7 +9,7 @@ typedef struct tg_nimbus_session {
     const char *id;
     const char *event_id;   /* of the event that blocks it; NULL if it is not blocked, or unknown */
     const char *message_id; /* of the message that carried that event, or NULL */
-    uint32_t parked;        /* events waiting behind that one; a crash can leave this too high */
+    uint32_t parked;        /* events parked behind it; a crash can leave this too high */
     const char *problem;    /* why its state is unknown, or NULL; may quote a peer */
 } tg_nimbus_session;
 

@@ -21,9 +21,9 @@ TG_API TG_MUST_USE tg_router *tg_router_load(const tg_options *options, tg_route
                                              void *context, tg_error *error);
 
 /* As tg_router_load(), for built-in handlers, and with two additions if "protocol" is dapr. It
- * starts a server that answers an app which waits for its sidecar. And if there is no file and the
- * handler's URL has no path, the routes are the app's subscriptions: the call then blocks until the
- * app answers, and logs on standard error that it waits. */
+ * starts a server that stands in for the Dapr sidecar, for an app that waits for one. And if there
+ * is no file and the handler's URL has no path, the routes are the app's subscriptions: the call
+ * then blocks until the app answers, and logs on standard error that it waits. */
 TG_API TG_MUST_USE tg_router *tg_router_discover(const tg_options *options, tg_error *error);
 
 /* Makes a router with no route yet. Only the settings of the whole process are taken from

@@ -21,8 +21,8 @@ typedef struct tg_status {
     /* Every worker is connected with its sources attached, and no stop has begun. The circuit and a
      * pause do not affect this. */
     bool ready;
-    /* It is ready and asking for messages, holds none but those that wait for a later try, and
-     * no session is stuck behind a kept message. */
+    /* The receiver is ready and asking for messages, holds none but those that wait for a later
+     * try, and no session is stuck behind a kept message. */
     bool idle;
     bool paused, stopping;
     bool throttled;     /* a handler has asked for a pause that is not over */
