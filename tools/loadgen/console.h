@@ -8,7 +8,7 @@ typedef struct lg_console lg_console;
 
 lg_console *lg_console_new(tg_loop *loop, const lg_parts *parts);
 
-/* After the broker, which borrows error conditions from it. NULL is allowed. */
+/* Free the broker first: it borrows error conditions from the console. NULL is allowed. */
 void lg_console_free(lg_console *console);
 
 #endif

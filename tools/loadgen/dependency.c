@@ -21,7 +21,7 @@ struct lg_dependency {
     lg_calls calls;
 };
 
-/* Part of a header. What is too long for it is nothing that we look for. */
+/* A header's name or value, cut to fit. Those that we look for are all shorter. */
 typedef struct fragment {
     char data[32];
     size_t len;

@@ -11,8 +11,8 @@ typedef struct lg_calls {
     uint64_t all, failed;
 } lg_calls;
 
-/* Listens. `settings` must outlive it, and so must `ledger`, which is told of each message handled
- * and may be NULL. */
+/* NULL if it cannot listen. `settings` must outlive it, and so must `ledger`, which is told of each
+ * message handled and may be NULL. */
 TG_MUST_USE lg_dependency *lg_dependency_new(tg_loop *loop, const lg_settings *settings,
                                              lg_ledger *ledger, tg_log *log, tg_error *error);
 
@@ -27,7 +27,7 @@ void lg_dependency_force(lg_dependency *dependency, lg_fault fault);
 
 lg_calls lg_dependency_calls(const lg_dependency *dependency);
 
-/* Appends its URL. Before it is started. */
+/* Appends its URL. Only before lg_dependency_start(), as an outage may close the port. */
 void lg_dependency_print(const lg_dependency *dependency, tg_buf *out);
 
 #endif

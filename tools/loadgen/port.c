@@ -52,7 +52,7 @@ void lg_peer_close(lg_peer *peer)
 void lg_peer_reset(lg_peer *peer)
 {
     if (peer->stream) {
-        /* Dissolving the association sends a TCP reset, where closing would send an orderly end. */
+        /* Connecting to AF_UNSPEC sends a TCP reset, where closing would send an orderly end. */
         (void)connect(peer->fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
                       sizeof(struct sockaddr));
         tg_stream_abort(peer->stream);
@@ -90,7 +90,7 @@ static void hold_back(lg_peer *peer, tg_bytes bytes)
     peer->held_bytes += bytes.len;
 }
 
-/* One parcel a time, as its event may free the peer. */
+/* One parcel at a time, as its event may free the peer. */
 static void on_release(tg_timer *timer)
 {
     lg_peer *peer = TG_CONTAINER_OF(timer, lg_peer, release);

@@ -1,7 +1,7 @@
 /* A listening socket and the peers it has accepted. The loop's thread.
  *
- * A port can hold back all that its peers send for a fixed time. A client cannot tell that from a
- * delay shared by both directions, and the bulky direction is not copied. */
+ * To imitate latency, a port can delay all its input by a fixed time. To a client that looks like a
+ * delay in both directions, and it saves copying the output, which is far larger. */
 #ifndef LOADGEN_PORT_H
 #define LOADGEN_PORT_H
 

@@ -13,7 +13,8 @@ typedef struct lg_progress {
     uint64_t period_ns, start_ns, last_ns, last_settled;
 } lg_progress;
 
-/* A period of 0 suits itself to the output, and TG_NEVER shows nothing. */
+/* A period of 0 redraws one line on a terminal, and elsewhere prints every 5 s. TG_NEVER shows
+ * nothing. */
 void lg_progress_start(lg_progress *progress, tg_sched *sched, const lg_parts *parts,
                        uint64_t period_ns);
 void lg_progress_stop(lg_progress *progress);

@@ -1,4 +1,5 @@
-/* What the program says about its parts, as JSON and for people. */
+/* What the program says about its parts, as JSON and for people. The loop's thread. The caller owns
+ * each json_t that is returned. */
 #ifndef LOADGEN_REPORT_H
 #define LOADGEN_REPORT_H
 
@@ -16,7 +17,7 @@ typedef struct lg_parts {
 json_t *lg_report_stats(const lg_parts *parts);
 json_t *lg_report_messages(const broker_entity *entity);
 
-/* Anybody's bytes as a JSON string. */
+/* Untrusted bytes as a JSON string; a placeholder if they are not UTF-8. */
 json_t *lg_report_text(tg_bytes text);
 
 /* Writes one line to standard output, and releases `value`. */

@@ -7,7 +7,8 @@
 
 typedef struct lg_server lg_server;
 
-/* Declares the entities and listens. `settings` must outlive it. TG_ERROR_INVALID names a flag. */
+/* Declares the entities and listens. `settings` must outlive the server. NULL on failure; a
+ * TG_ERROR_INVALID names the flag at fault. */
 TG_MUST_USE lg_server *lg_server_new(tg_loop *loop, const lg_settings *settings, tg_log *log,
                                      tg_error *error);
 

@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* A connection has at most one for each entity's two addresses, and one for the namespace. */
+/* The rights from one token. A connection has at most one grant for each of an entity's two
+ * addresses, and one for the namespace. */
 typedef struct grant {
     broker_conn *conn;
     char *path;

@@ -53,7 +53,7 @@ typedef enum broker_fate {
     BROKER_LOCK_EXPIRED, /* its own lock or its session's */
     BROKER_RETURNED,     /* its link or connection went away */
     BROKER_DEFERRED,
-    BROKER_DEAD_LETTERED, /* `entity` is the one it leaves */
+    BROKER_DEAD_LETTERED, /* `entity` is the entity that it leaves */
     BROKER_DROPPED,       /* destroyed: expired, or rejected with no dead-letter queue */
     BROKER_FATE_COUNT,
 } broker_fate;
@@ -67,7 +67,7 @@ typedef struct broker_event {
     const broker_message_info *message;
     tg_bytes reason, description; /* dead-lettered or dropped */
     const void *connection;       /* delivered: the context that broker_accept() was given */
-    bool charged;                 /* put back: that used up one of its deliveries */
+    bool charged;                 /* put back: this used up one of the message's deliveries */
 } broker_event;
 
 /* ---- The broker ---- */
@@ -117,7 +117,7 @@ broker_switches *broker_switches_of(broker *self);
 /* ---- Connections ---- */
 
 typedef struct broker_conn_events {
-    /* At the end of a turn. Take all of `bytes`, with tg_buf_move() for one. */
+    /* At the end of a turn. Take all of `bytes`, for example with tg_buf_move(). */
     void (*output)(void *context, tg_buf *bytes);
     /* The last event, after which the connection is freed: send what is left, unless `abrupt`, and
      * close the transport. */
@@ -130,8 +130,9 @@ broker_conn *broker_accept(broker *self, const broker_conn_events *events, void 
 /* Borrows `bytes`, which may be split anywhere. */
 void broker_conn_feed(broker_conn *conn, tg_bytes bytes);
 
-/* Holds deliveries back while the transport is backed up; replies still go out. This one may be
- * called from `output`, which gets deliveries about BROKER_OUTPUT_BATCH bytes at a time. */
+/* Holds deliveries back while the transport is backed up; replies still go out. Unlike the other
+ * calls, this may be made from `output`, which gets deliveries about BROKER_OUTPUT_BATCH bytes at a
+ * time. */
 void broker_conn_hold(broker_conn *conn, bool hold);
 #define BROKER_OUTPUT_BATCH (256 * TG_KIB)
 
@@ -222,7 +223,7 @@ typedef bool (*broker_supply_fn)(void *context, tg_bytes wanted_session, broker_
  * NULL ends it. */
 void broker_set_supply(broker_entity *entity, broker_supply_fn supply, void *context);
 
-/* A supply that returned false has more. */
+/* Call this when a supply that returned false has more messages. */
 void broker_supply_ready(broker_entity *entity);
 
 /* Replaces a session's state, whoever holds its lock. */

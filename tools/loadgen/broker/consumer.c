@@ -11,7 +11,8 @@ void broker_consumer_wake(broker_consumer *consumer)
 
 void broker_wake_all(tg_list *list)
 {
-    /* Those that find nothing come back in the same order, so the first place has to rotate. */
+    /* Consumers that find no message rejoin in the same order. Rotate the list, or the same one
+     * would always be served first. */
     tg_list *first = tg_list_pop(list);
     if (first)
         tg_list_append(list, first);
@@ -43,7 +44,7 @@ static bool lock_unsent(broker_consumer *consumer)
     return message != NULL;
 }
 
-/* The oldest that was locked ahead and still is, or NULL. */
+/* The oldest message that was locked before it could be sent, and is still locked; or NULL. */
 static broker_message *take_unsent(broker_consumer *consumer)
 {
     for (tg_list *node; (node = tg_list_pop(&consumer->unsent));) {
@@ -62,7 +63,8 @@ static bool locks_ahead(const broker_consumer *consumer)
     return !consumer->link.conn->broker->config.plain && !consumer->terms.presettled;
 }
 
-/* On a partitioned entity, a receive is put to every partition, and what they bring is cached. */
+/* On a partitioned entity, Service Bus asks every partition for a message. It sends one, and keeps
+ * the others locked for this receiver. */
 static broker_message *take(broker_consumer *consumer)
 {
     broker_entity *entity = consumer->link.entity;
@@ -189,7 +191,8 @@ static void on_flow(void *context)
     note_credit(consumer);
     if (!tg_amqp_link_draining(link->amqp)) {
         tg_timer_cancel(link->conn->broker->sched, &consumer->drain_delay);
-        /* It keeps its place, or whoever got the last message would get the next one too. */
+        /* A waiting consumer keeps its place, or whoever got the last message would get the next
+         * one too. */
         if (tg_list_linked(&consumer->turn))
             return;
     }

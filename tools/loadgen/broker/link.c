@@ -1,4 +1,4 @@
-/* What every kind of link shares: admission, idle detach, its end, and faults that strike links. */
+/* What every kind of link shares: admission, idle detach, its end, and injected faults. */
 #include "broker/address.h"
 #include "broker/links.h"
 

@@ -24,7 +24,7 @@ struct broker_conn {
 
     unsigned rights;      /* from SASL, on every entity */
     tg_list grants;       /* from tokens */
-    size_t tokens_unused; /* by a link, where each needs its own */
+    size_t tokens_unused; /* with the token-per-link switch: not yet used by a link */
     tg_timer token_deadline, idle, echo;
     uint64_t idle_span_ns;
     tg_task drop;
@@ -45,7 +45,7 @@ typedef struct broker_link {
     unsigned rights; /* it needs any one of these */
     /* Lets go of what its kind holds, just before it is freed. May be NULL. */
     void (*end)(struct broker_link *link, broker_link_end how);
-    broker_consumer *consumer; /* itself, if it is one */
+    broker_consumer *consumer; /* this link, if it is a consumer; else NULL */
     tg_list in_conn, in_entity;
     uint64_t used_ns;
     tg_timer idle;
@@ -115,13 +115,15 @@ struct broker_consumer {
     bool granted, silent;
     tg_list turn; /* in `ready`, `starved` or `throttled`, or nowhere for want of credit */
     tg_list locks;
-    /* Service Bus tells an entity of more credit and of a drain, but not of less credit. So it may
-     * be owed more messages than the link can send, and locks those too. */
+    /* In Service Bus, the entity behind a link hears of more credit and of a drain, but not of less
+     * credit. So after credit is withdrawn it still locks `owed` messages, which wait in
+     * `unsent`. */
     uint32_t credit, owed;
     tg_list unsent; /* locks */
     tg_timer drain_delay;
 
-    /* On a session entity. One that was granted and has no session has lost it. */
+    /* On a session entity. A granted consumer whose `session` is NULL has lost the session's
+     * lock. */
     broker_session *session;
     tg_list in_acceptors;
     tg_timer wait;
@@ -164,7 +166,7 @@ typedef struct broker_settlement {
     tg_bytes reason, description;
 } broker_settlement;
 
-/* Applies it to a live lock, which a refusal leaves as it was. */
+/* Applies the settlement to a live lock. False, with the lock unchanged, if it is refused. */
 bool broker_settle(broker_lock *lock, const broker_settlement *settlement, broker_refusal *refusal);
 
 /* ---- producer.c: a client's sender ---- */

@@ -116,7 +116,8 @@ void broker_expire_locks(broker_entity *entity)
     }
 }
 
-/* No field of the first half is a palindrome, so a client that skips the swap is found out. */
+/* No field of the first half reads the same in both byte orders, so a client that fails to convert
+ * the tag's GUID order to a uuid gets a lost lock. */
 void broker_lock_token(const broker_lock *lock, char *uuid)
 {
     uint64_t halves[] = {htobe64(((uint64_t)lock->slot << 32) | 0x10ac4b1d),

@@ -277,7 +277,8 @@ static bool cancel_scheduled_message(broker_request *request)
     return true;
 }
 
-/* It keeps no times, so it shows every session that has state. */
+/* The broker keeps no update times, so it ignores `last-updated-time` and lists every session that
+ * has state. */
 static bool get_message_sessions(broker_request *request)
 {
     tg_value since;
@@ -301,7 +302,8 @@ static bool get_message_sessions(broker_request *request)
     return position > 0 || answer_empty(request, "com.microsoft:session-not-found");
 }
 
-/* The oldest message from there on of whichever partition answers first. */
+/* Picks a partition at random, as if it had answered first, and returns its oldest message from
+ * sequence number `from` on. */
 static const broker_message *seek_any_partition(broker_entity *entity, int64_t from)
 {
     const broker_message *chosen = NULL;

@@ -193,7 +193,7 @@ static char *put_service_bus_annotations(char *at, const broker_message *message
     return at;
 }
 
-/* Unlike the header's count, this one includes releases and detaches. */
+/* Unlike the header's count, x-delivery-count includes releases and detaches. */
 static char *put_plain_annotations(char *at, const broker_message *message, uint32_t *items)
 {
     if (message->info.returns == 0)

@@ -1,4 +1,5 @@
-/* The entities and routing rules that NimBus provisions for an endpoint. */
+/* The entities and routing rules that NimBus provisions for an endpoint. The rules of broker.h
+ * apply. */
 #ifndef TG_BROKER_NIMBUS_H
 #define TG_BROKER_NIMBUS_H
 

@@ -21,7 +21,7 @@ static bool unpack(broker_entity *entity, const tg_message *batch, bool commit,
     return true;
 }
 
-/* All of it or none. */
+/* Takes every message of the batch, or none. */
 static bool take_batch(broker_entity *entity, tg_bytes payload, broker_refusal *refusal)
 {
     tg_message batch = {0};

@@ -7,7 +7,8 @@ enum {
     DEAD_LETTER_TEXT_MAX = 4096
 };
 
-/* After this long a link has been seen to call a lock lost, though renewals had kept it. */
+/* Service Bus has been reported to refuse a settlement on the link as lock-lost this long after the
+ * delivery, though renewals had kept the lock. */
 #define LINK_MEMORY_NS (17 * TG_MINUTE)
 
 typedef struct late_answer {

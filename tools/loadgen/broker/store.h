@@ -83,7 +83,7 @@ struct broker_session {
     tg_buf state;
     bool has_state;
     bool locked;
-    broker_consumer *consumer; /* holds it; or, while it is not locked, waits for it by name */
+    broker_consumer *consumer; /* holds the lock; or, while unlocked, awaits the session by name */
     tg_list locks;
     tg_timer expiry;
     tg_list in_offer;
@@ -99,7 +99,8 @@ struct broker_entity {
     int64_t last_sequence_number; /* without its partition */
     broker_line line;
     tg_list messages;
-    /* By sequence number. Kept only from the first look-up on, to spare the steady state. */
+    /* By sequence number. Built at the first look-up, so that runs with no look-ups do not pay for
+     * it. */
     broker_tree *index;
     bool indexed;
 
@@ -195,7 +196,8 @@ void broker_spend_operation(broker *self);
 
 void broker_entity_free(broker_entity *entity);
 
-/* Finds the entity for a client, declaring it if the broker does so. */
+/* Finds the entity for a client, declaring it if `auto_create` is set. NULL, with the refusal
+ * filled in, if there is none. */
 broker_entity *broker_resolve(broker *self, tg_bytes address, broker_refusal *refusal);
 
 /* Refuses as Service Bus does while it throttles. */
@@ -208,7 +210,7 @@ bool broker_entity_admits(broker_entity *entity, broker_refusal *refusal);
 
 broker_message *broker_message_new(broker_entity *entity, uint64_t tag);
 
-/* For one that is not stored. */
+/* Only for a message that is not stored in an entity. */
 void broker_message_free(broker_message *message);
 void broker_free_spare_messages(broker *self);
 
@@ -252,7 +254,7 @@ void broker_store_active(broker_message *message);
 void broker_store_scheduled(broker_message *message);
 void broker_store_dead(broker_message *message, tg_bytes reason, tg_bytes description);
 
-/* Takes it out of its entity, which leaves it as if new. */
+/* Takes the message out of its entity, without freeing it. */
 void broker_unstore(broker_message *message);
 
 /* The next message of `session`, or of an entity without sessions, which the caller must lock or

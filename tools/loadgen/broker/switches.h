@@ -1,4 +1,4 @@
-/* The points on which accounts of Service Bus differ, and its limits. Any thread. */
+/* The behaviours on which reports about Service Bus disagree, and its limits. Any thread. */
 #ifndef TG_BROKER_SWITCHES_H
 #define TG_BROKER_SWITCHES_H
 

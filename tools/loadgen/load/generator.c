@@ -178,7 +178,7 @@ static bool choose(lg_generator *generator, tg_bytes wanted_session, place *next
     return true;
 }
 
-/* Everyone who was turned away asks again then, so only the earliest time matters. */
+/* When the timer fires, every waiting receiver asks again, so only the earliest time matters. */
 static void wake_by(lg_generator *generator, uint64_t time_ns)
 {
     tg_timer *timer = &generator->next_due;

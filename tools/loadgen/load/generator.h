@@ -11,7 +11,7 @@ typedef struct lg_generator lg_generator;
 lg_generator *lg_generator_new(tg_sched *sched, const lg_workload *workload, broker_entity *entity,
                                lg_ledger *ledger, void (*started)(void *context), void *context);
 
-/* After the broker, which borrows the body. NULL is allowed. */
+/* Free the broker first: it borrows the body from the generator. NULL is allowed. */
 void lg_generator_free(lg_generator *generator);
 
 #endif

@@ -15,7 +15,7 @@ enum {
     HANDLED = 1 << 3,
     ACCOUNTED = 1 << 4,
     OVERTOOK = 1 << 5,
-    COPIED = 1 << 6, /* it has a trail */
+    COPIED = 1 << 6, /* it has a `trail` */
     FOUND = 1 << 7,  /* by the audit */
 };
 
@@ -233,7 +233,8 @@ static void copy_arrived(lg_ledger *ledger, uint64_t number, const broker_event 
     ledger->states[number] &= (uint8_t)~DELIVERED;
 }
 
-/* Dropping is right only for the repeat of a copy that is already stored or done with. */
+/* Duplicate detection has dropped a copy. That is harmless only if the same copy is already stored
+ * or settled; otherwise completing the original loses the message. */
 static void copy_dropped(lg_ledger *ledger, uint64_t number)
 {
     trail *copies = trail_of(ledger, number);

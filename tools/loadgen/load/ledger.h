@@ -17,7 +17,7 @@ typedef struct lg_ledger_config {
 } lg_ledger_config;
 
 enum {
-    LG_MAX_REASONS = 32, /* the last counts all further ones */
+    LG_MAX_REASONS = 32, /* the last entry counts all further reasons */
     LG_REASON_SIZE = 128,
 };
 
@@ -32,7 +32,7 @@ typedef struct lg_totals {
     uint64_t unhandled; /* lost by being completed without handling */
     uint64_t duplicates, redeliveries, retry_copies, order_violations;
     uint32_t max_delivery_count;
-    uint64_t first_sent_ns, last_settled_ns; /* equal until one is settled */
+    uint64_t first_sent_ns, last_settled_ns; /* equal until a message is settled */
     lg_reason reasons[LG_MAX_REASONS];
     size_t reason_count;
     lg_histogram latency_us; /* of the completed */

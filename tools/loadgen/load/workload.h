@@ -28,7 +28,8 @@ static inline bool lg_is_poison(const lg_workload *workload, uint64_t number)
            (workload->poison_every && (number + 1) % workload->poison_every == 0);
 }
 
-/* A name is the first of its kind with other digits, which come in pairs. */
+/* The names of message 0 and session 0. Others differ only in their digits, of which there must be
+ * an even number. */
 #define LG_FIRST_MESSAGE_ID TG_LITERAL("m-0000000000")
 #define LG_FIRST_SESSION_ID TG_LITERAL("s-000000")
 enum {
