@@ -23,7 +23,7 @@ typedef struct memory_inbox {
 /* `log` is copied. */
 memory_inbox *memory_inbox_new(tg_team *team, tg_sched *sched, const tg_log *log,
                                uint64_t retention_ns);
-/* After the cores have closed theirs. NULL is allowed. */
+/* After every core has closed its side of the inbox. NULL is allowed. */
 void memory_inbox_free(memory_inbox *inbox);
 
 size_t memory_inbox_size(const memory_inbox *inbox);

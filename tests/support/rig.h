@@ -34,7 +34,8 @@ typedef struct rig_config {
     uint64_t service_ns;    /* 1 ms; a message may have its own */
     bool run_inline;
     bool inbox; /* in memory, keeping ids for a day */
-    /* The verdict, as a call ends. By default: the outage's, retry for poison, or complete. */
+    /* The verdict, as a call ends. By default: `outage` if that is set, else retry for poison, else
+     * complete. */
     tg_verdict (*answer)(test_rig *rig, tg_delivery *delivery, size_t number);
 } rig_config;
 
@@ -65,7 +66,7 @@ struct test_rig {
     memory_inbox *inbox;
 
     tg_verdict outage; /* what every call answers; TG_COMPLETE for none */
-    bool heeds_cancel; /* a running call yields to any cancellation, not only to the last two */
+    bool heeds_cancel; /* calls yield to any cancellation, not only to a timeout or shutdown */
 
     rig_message *messages;
     size_t message_count;
@@ -105,13 +106,14 @@ void rig_run(test_rig *rig, uint64_t span_ns);
     rig_step(rig, end_ns, #condition)
 void rig_step(test_rig *rig, uint64_t end_ns, const char *waiting_for);
 
-/* One second with a healthy message, in a session of its own, and the processors' pulse. */
+/* Publishes one healthy message, in a session of its own, and then runs rig_pulse() for a
+ * second. */
 void rig_trickle(test_rig *rig);
 #define RIG_TRICKLE_UNTIL(rig, condition, limit_ns)                                                \
     for (const uint64_t end_ns = (rig)->time.now_ns + (limit_ns); !(condition); rig_trickle(rig))  \
     cr_assert_lt((rig)->time.now_ns, end_ns, "never: %s", #condition)
 
-/* As rig_run(), with the processors' pulse after each second. */
+/* As rig_run(), with tg_processor_pulse() on each core after each second. */
 void rig_pulse(test_rig *rig, unsigned seconds);
 
 /* Until the broker has nothing left but dead letters. Checks that nothing was lost or reordered. */
@@ -137,7 +139,7 @@ uint32_t rig_highest_delivery_count(const test_rig *rig);
 uint64_t rig_locks_lost(const test_rig *rig);
 bool rig_logged(const test_rig *rig, const char *event);
 
-/* How often the text is in the story. */
+/* How often the text occurs in `story`. */
 size_t rig_story_count(const test_rig *rig, const char *text);
 
 #endif

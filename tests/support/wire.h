@@ -11,7 +11,7 @@ typedef struct wire_config {
     tg_sched *broker_sched;
     uint64_t one_way_ns;
     uint64_t jitter_ns;     /* up to this much more; bytes keep their order */
-    unsigned split_percent; /* the chance that bytes are cut in two, again and again */
+    unsigned split_percent; /* the chance that a write is cut in two, and its rest again */
     /* May change the whole frames that either end sends; or NULL. */
     void (*tamper)(void *context, tg_buf *bytes);
     void *context;
@@ -25,7 +25,7 @@ typedef struct test_wire {
     bool refusing;          /* dials fail */
 
     struct wire_stream *current;
-    tg_list streams; /* also those whose end the broker has yet to hear of */
+    tg_list streams; /* including those that the broker has not yet seen end */
 } test_wire;
 
 void wire_init(test_wire *wire, tg_sched *sched, const wire_config *config);

@@ -18,7 +18,7 @@ typedef struct worker_config {
     uint64_t mail_delay_ns; /* mail waits for up to this long */
     tg_log_fn log;          /* or NULL */
     void *log_context;
-    tg_error *refusal; /* gets that of a source, on which the runtime would give up */
+    tg_error *refusal; /* gets a source's refusal, on which the runtime would give up */
 } worker_config;
 
 typedef struct test_worker {
@@ -39,7 +39,7 @@ void worker_start(test_worker *worker, const worker_config *config);
 /* Once it has stopped. Its last bytes are still on their way, until wire_fini(). */
 void worker_end(test_worker *worker);
 
-/* Whether each message that it received has met a fate. */
+/* Whether each message that it received is counted under one of the fates. */
 bool worker_accounts_balance(const test_worker *worker);
 bool worker_stats_balance(const tg_stats *stats);
 
