@@ -8,7 +8,7 @@ import { tempDir } from './support.mjs';
  * A throwaway authority and what it has signed: {ca, server, client, misnamed}, each of them
  * {certFile, keyFile, cert, key}. `server` is good for localhost, 127.0.0.1 and ::1; `misnamed` is
  * a server's too, for none of those; `expired()` makes one like `server` that ran out long ago.
- * Call it again for an authority that is a stranger to these.
+ * Each call makes a new authority, unrelated to the others.
  */
 export function certificates() {
   const folder = tempDir();

@@ -1,5 +1,5 @@
 // A small disk that can really be filled: a tmpfs in a mount namespace. That belongs to a user
-// namespace, so it needs no root, is seen by no other process and ends with its own.
+// namespace, so it needs no root, no other process sees it, and it ends with the process that holds it.
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { appendFileSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';

@@ -1,4 +1,4 @@
-// tripgate's main job in small, for tests of where and how it is run.
+// A short run through one outage, for tests of where and how tripgate is run.
 import assert from 'node:assert/strict';
 
 import { loadgen } from './loadgen.mjs';

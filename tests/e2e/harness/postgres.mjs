@@ -30,7 +30,7 @@ function unprivileged(name, ...args) {
   return ['/usr/bin/setpriv', [...user, program, ...args]];
 }
 
-/** Starts one for the length of the test: {port, url(), sql(), database(), secure(), up(), down()}. */
+/** Starts a server for the length of the test: {port, url(), sql(), database(), secure(), up(), down()}. */
 export async function postgres(t) {
   const home = mkdtempSync(join(tmpdir(), 'tripgate-postgres-'));
   const options = { cwd: home, env: { LC_ALL: 'C' } };

@@ -182,7 +182,7 @@ class RabbitMq {
     return waitFor(holds, `${count} messages on ${address}`);
   }
 
-  /** Whether a queue has no message to give, asked without AMQP 1.0. One that it has is removed. */
+  /** Whether a queue has no message to give, asked without AMQP 1.0. If it has one, that message is removed. */
   async isEmpty(address) {
     const request = { count: 1, ackmode: 'ack_requeue_false', encoding: 'base64' };
     return (await this.#manage('POST', `${address.split('/').pop()}/get`, request)).length === 0;
@@ -250,7 +250,7 @@ class RabbitMq {
   }
 }
 
-/** Starts one for the length of the test. Its TLS port demands a client certificate from `tls`. */
+/** Starts a server for the length of the test. Its TLS port demands a client certificate from `tls`. */
 export async function rabbitMq(t, version = '4.2', settings = {}) {
   const tls = certificates();
   const [port, tlsPort, httpPort] = [await freePort(), await freePort(), await freePort()];
