@@ -154,6 +154,9 @@ typedef enum tg_event {
     TG_EVENT_DEAD_LETTERED,
     TG_EVENT_LOST,      /* its lock or link went away, so the broker will deliver it again */
     TG_EVENT_DUPLICATE, /* the inbox knows its id, so it is completed without a handler */
+    /* A NimBus event has failed and no retry follows, so it waits for an operator. */
+    TG_EVENT_LEFT_TO_OPERATOR,
+    TG_EVENT_SESSION_BLOCKED, /* follows that, if the event's session waits with it */
 } tg_event;
 
 /* Runs on a worker, so it must be quick. Observers also hear of messages that are malformed or too

@@ -68,3 +68,15 @@ tg_bytes tg_cloudevent_in_json(tg_bytes text)
                ? event
                : (tg_bytes){0};
 }
+
+tg_bytes tg_cloudevent_data_in_json(tg_bytes event)
+{
+    tg_json json = tg_json_of_any_depth(event);
+    tg_bytes data = {0};
+    const bool is_object = tg_json_enter(&json);
+    for (tg_bytes name; is_object && tg_json_next_member(&json, &name);) {
+        const tg_bytes value = tg_json_skip(&json);
+        data = tg_bytes_is(name, "data") ? value : data;
+    }
+    return tg_json_finish(&json) == TG_JSON_FINE ? data : (tg_bytes){0};
+}

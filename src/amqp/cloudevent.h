@@ -28,4 +28,7 @@ TG_MUST_USE bool tg_cloudevent_next_attribute(tg_items *properties, tg_bytes *na
  * that has a specversion. */
 tg_bytes tg_cloudevent_in_json(tg_bytes text);
 
+/* The `data` of an event in JSON, as it is written there. Absent if it has none. */
+tg_bytes tg_cloudevent_data_in_json(tg_bytes event);
+
 #endif

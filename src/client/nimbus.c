@@ -2,8 +2,8 @@
 #include "nimbus/nimbus.h"
 #include "amqp/rewrite.h"
 #include "base/abi.h"
-#include "base/json_reader.h"
 #include "client/core.h"
+#include "nimbus/inbound.h"
 #include "nimbus/state.h"
 
 #include <jansson.h>
@@ -145,11 +145,8 @@ static bool check_request(const tg_nimbus_request *request, tg_error *error)
         return tg_fail(error, TG_ERROR_INVALID, "%s is required", missing);
     if ((unsigned)request->action > TG_NIMBUS_FAIL_HANDOFF)
         return tg_fail(error, TG_ERROR_INVALID, "%d is no action", (int)request->action);
-    tg_json json = tg_json_of(request->event_json);
-    (void)tg_json_skip(&json);
-    return !request->event_json.data || tg_json_finish(&json) == TG_JSON_FINE ||
-           tg_fail(error, TG_ERROR_INVALID, "the body is not JSON of at most %d levels",
-                   TG_JSON_DEPTH_MAX);
+    return !request->event_json.data || tg_nimbus_json_in(request->event_json).data ||
+           tg_fail(error, TG_ERROR_INVALID, "the body is not JSON in UTF-8");
 }
 
 /* For free(). NULL if a text is not UTF-8. */
@@ -157,8 +154,7 @@ static char *write_body(const tg_nimbus_request *request)
 {
     json_t *event = json_null();
     if (request->event_json.data) {
-        const tg_json text = tg_json_of(request->event_json); /* without a byte order mark */
-        const tg_bytes payload = tg_bytes_trim((tg_bytes){text.at, (size_t)(text.end - text.at)});
+        const tg_bytes payload = tg_nimbus_json_in(request->event_json);
         event = json_pack("{s:s?,s:s%}", "EventTypeId", request->event_type, "EventJson",
                           payload.data, payload.len);
     }

@@ -57,8 +57,8 @@ typedef struct tg_link {
     } prefetch;
 
     /* Sessions. */
-    tg_session_hints hints; /* the stage's */
-    uint64_t head_place;    /* how many messages have gone before its oldest */
+    bool is_sought;      /* by others, as a stage says */
+    uint64_t head_place; /* how many messages have gone before its oldest */
     tg_session_run run;
     uint64_t busy_ns; /* when it was last seen with a message */
 } tg_link;

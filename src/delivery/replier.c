@@ -62,9 +62,12 @@ bool tg_replier_is_needed(const tg_held *held)
            address_for(held).data;
 }
 
-/* NULL if TARGETS_MAX other addresses all have a reply under way. */
-static tg_amqp_sender *sender_for(const tg_context *context, tg_bytes address)
+tg_amqp_sender *tg_replier_sender(const tg_context *context, tg_bytes address, tg_error *error)
 {
+    if (address.len > ADDRESS_MAX || memchr(address.data, '\0', address.len)) {
+        (void)tg_fail(error, TG_ERROR_INVALID, "that is no address");
+        return NULL;
+    }
     struct tg_replier *replier = context->replier;
     target *found = NULL;
     HASH_FIND(hh, replier->targets, address.data, (unsigned)address.len, found);
@@ -73,8 +76,11 @@ static tg_amqp_sender *sender_for(const tg_context *context, tg_bytes address)
     target *unused = NULL;
     if (HASH_COUNT(replier->targets) == TARGETS_MAX) {
         for (unused = replier->targets; !tg_amqp_sender_is_idle(unused->sender);) {
-            if (!(unused = unused->hh.next))
-                return NULL;
+            if ((unused = unused->hh.next))
+                continue;
+            (void)tg_fail(error, TG_ERROR_BROKER,
+                          "too many other addresses have replies under way");
+            return NULL;
         }
     }
     target *added = TG_NEW(target);
@@ -145,14 +151,13 @@ void tg_replier_send(tg_held *held)
     tg_held_store(held);
     tg_held_move(held, TG_STORING);
     tg_held_count_reply(held);
-    const tg_bytes address = address_for(held);
-    if (address.len > ADDRESS_MAX || memchr(address.data, '\0', address.len)) {
-        give_up(held, "that is no address");
-        return;
-    }
-    tg_amqp_sender *sender = sender_for(held->context, address);
+    tg_error why;
+    tg_amqp_sender *sender = tg_replier_sender(held->context, address_for(held), &why);
     if (!sender) {
-        keep(held, &(tg_error){TG_ERROR_BROKER, "too many other addresses have replies under way"});
+        if (why.code == TG_ERROR_INVALID)
+            give_up(held, why.text);
+        else
+            keep(held, &why);
         return;
     }
     tg_buf message = {0};

@@ -24,8 +24,7 @@ static uint64_t read_kind(const tg_held *held, tg_buf *name)
 {
     const tg_policy *policy = held->context->policy;
     const tg_delivery *delivery = &held->delivery;
-    const char *source = held->link->source->side ? policy->sources.items[0] : delivery->source;
-    const tg_bytes origin = tg_copy_original_entity(&delivery->message, source);
+    const tg_bytes origin = tg_copy_original_entity(&delivery->message, delivery->source);
     char scratch[TEXT_MAX + 2];
     const tg_bytes type =
         text_of(tg_delivery_event_type(delivery, policy->event_type_property), scratch);

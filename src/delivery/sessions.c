@@ -35,7 +35,7 @@ tg_role tg_session_role(tg_link *link)
         link->busy_ns = now_ns;
     /* A session counts as blocked while its retry runs too, or a row of retries would keep fresh
      * sessions out. */
-    if (link->hints.is_stalled || (head && head->counted_as >= TG_OUT_OF_LINE))
+    if (head && head->counted_as >= TG_OUT_OF_LINE)
         return TG_ROLE_BLOCKED;
     if (!link->source->takes_any_session)
         return TG_ROLE_BUSY;
@@ -59,7 +59,7 @@ tg_role tg_session_role(tg_link *link)
         (link->received == 0 && !tg_link_is_past(link, first_ns)))
         return TG_ROLE_BUSY;
     const uint64_t idle_ns =
-        TG_MIN(policy->session_idle_ns, link->hints.is_sought ? SOUGHT_IDLE_NS : TG_NEVER);
+        TG_MIN(policy->session_idle_ns, link->is_sought ? SOUGHT_IDLE_NS : TG_NEVER);
     return tg_link_is_past(link, link->heard_ns + idle_ns) ? TG_ROLE_LEAVING : TG_ROLE_SPARE;
 }
 

@@ -9,18 +9,22 @@
 
 /* A broker refuses at once, so a wait for a session that has lasted this long is a real one. */
 #define UNREFUSED_NS TG_SECOND
+enum {
+    TARGETS_MAX = 8
+};
 
-/* An address that is only sent to. */
+/* An address that must be there before any message is received. */
 typedef struct target {
     tg_proof proof;
     struct tg_sources *sources;
-    const char *option;
+    const char *use; /* for an error's text */
 } target;
 
 struct tg_sources {
     tg_context *context;
     tg_list all;
-    target dead_letters, replies;
+    target targets[TARGETS_MAX];
+    size_t target_count;
     unsigned unproved; /* of those; no link opens before it is 0 */
     bool need_memory;
     bool is_reviewing_links;
@@ -98,24 +102,33 @@ static void target_was_tried(tg_proof *proof, const tg_error *error)
 {
     const target *tried = TG_CONTAINER_OF(proof, target, proof);
     struct tg_sources *sources = tried->sources;
-    if (error && tg_address_is_wrong(error->code)) {
+    /* A source that has sessions does not allow a proof's link, which asks for none. */
+    if (error && tg_address_is_wrong(error->code) &&
+        !(proof->is_source && error->code == TG_ERROR_NOT_ALLOWED)) {
         tg_error report;
-        (void)tg_fail(&report, error->code, "cannot send to %s %s: %s", tried->option,
-                      proof->address, error->text);
+        (void)tg_fail(&report, error->code, "cannot %s %s: %s", tried->use, proof->address,
+                      error->text);
         sources->refused(sources->refused_context, &report);
     } else if (--sources->unproved == 0) {
         tg_note_news(sources->context);
     }
 }
 
-static void prove(struct tg_sources *sources, target *self, const char *option, const char *address)
+static void prove(struct tg_sources *sources, const char *use, const char *address, bool is_source)
 {
     if (!address)
         return;
-    *self =
-        (target){{sources->context->client, address, .done = target_was_tried}, sources, option};
+    TG_ASSERT(sources->target_count < TARGETS_MAX);
+    target *self = &sources->targets[sources->target_count++];
+    *self = (target){
+        {sources->context->client, address, is_source, .done = target_was_tried}, sources, use};
     sources->unproved++;
     tg_proof_start(&self->proof);
+}
+
+void tg_sources_require(tg_context *context, const char *address, bool is_source)
+{
+    prove(context->sources, is_source ? "receive from" : "send to", address, is_source);
 }
 
 /* Every core takes every source, but a named session has one lock and so one core. */
@@ -126,9 +139,8 @@ void tg_sources_init(tg_context *context, void (*refused)(void *context, const t
     context->sources = TG_NEW(struct tg_sources);
     *context->sources =
         (struct tg_sources){context, .refused = refused, .refused_context = refused_context};
-    prove(context->sources, &context->sources->dead_letters, "--dead-letter-address",
-          policy->dead_letter_address);
-    prove(context->sources, &context->sources->replies, "--publish-to", policy->publish_to);
+    prove(context->sources, "send to --dead-letter-address", policy->dead_letter_address, false);
+    prove(context->sources, "send to --publish-to", policy->publish_to, false);
     tg_list_init(&context->sources->all);
     size_t named = 0;
     for (size_t i = 0; i < policy->sources.count; i++) {
@@ -146,8 +158,8 @@ void tg_sources_fini(tg_context *context)
 {
     TG_LIST_EACH (node, &context->sources->all)
         tg_source_free(TG_CONTAINER_OF(node, tg_source, node));
-    tg_proof_cancel(&context->sources->dead_letters.proof);
-    tg_proof_cancel(&context->sources->replies.proof);
+    for (size_t i = 0; i < context->sources->target_count; i++)
+        tg_proof_cancel(&context->sources->targets[i].proof);
     free(context->sources);
 }
 

@@ -40,6 +40,9 @@ void tg_sources_init(tg_context *context, void (*refused)(void *context, const t
                      void *refused_context);
 void tg_sources_fini(tg_context *context);
 
+/* See tg_stage_require(). */
+void tg_sources_require(tg_context *context, const char *address, bool is_source);
+
 /* Works through the agenda. */
 void tg_sources_review(tg_context *context);
 

@@ -3,6 +3,7 @@
 #include "delivery/copier.h"
 #include "delivery/probe.h"
 #include "delivery/queue.h"
+#include "delivery/replier.h"
 #include "delivery/report.h"
 #include "delivery/source.h"
 #include "delivery/verdict.h"
@@ -60,6 +61,11 @@ int64_t tg_stage_plan_successor(tg_delivery *delivery, tg_history *history)
     return tg_copy_due_ms(&delivery->message, tg_copier_prepare(tg_held_of(delivery), history));
 }
 
+bool tg_stage_others_have_succeeded(const tg_delivery *delivery)
+{
+    return tg_held_of(delivery)->trouble.failure.before.any_succeeded_since;
+}
+
 static tg_link *link_of(const tg_delivery *delivery)
 {
     return tg_held_of(delivery)->link;
@@ -71,15 +77,25 @@ int64_t tg_stage_broker_time_ms(const tg_delivery *delivery)
     return tg_locks_broker_time_ms(&link->broker.entity->locks, link->context->sched);
 }
 
-tg_bytes tg_stage_session_id(const tg_delivery *delivery)
+tg_sb_management *tg_stage_management(const tg_delivery *delivery)
 {
-    return tg_buf_bytes(&link_of(delivery)->broker.session_id);
+    return link_of(delivery)->broker.entity->management;
 }
 
-tg_session_hints *tg_stage_session_hints(const tg_delivery *delivery)
+void tg_stage_require(tg_stage *stage, const char *address, bool is_source)
+{
+    tg_sources_require(stage->host.context, address, is_source);
+}
+
+tg_amqp_sender *tg_stage_reply_sender(tg_stage *stage, tg_bytes address, tg_error *error)
+{
+    return tg_replier_sender(stage->host.context, address, error);
+}
+
+void tg_stage_set_session_sought(const tg_delivery *delivery, bool is_sought)
 {
     tg_link_touch(link_of(delivery));
-    return &link_of(delivery)->hints;
+    link_of(delivery)->is_sought = is_sought;
 }
 
 tg_buf *tg_stage_session_state(const tg_delivery *delivery)
@@ -115,37 +131,21 @@ void tg_side_close(tg_side *side)
     tg_source_free(side->source);
 }
 
-tg_side_status tg_side_inspect(tg_side *side, uint64_t patience_ns)
+bool tg_side_has_link(const tg_side *side)
 {
-    const tg_source *source = side->source;
-    tg_side_status status = {.may_receive = source->context->gate.flow != TG_SHUT,
-                             .has_link = !tg_list_empty(&source->links),
-                             .is_blocked = source->role_counts[TG_ROLE_BLOCKED] > 0};
-    if (!status.has_link)
-        return status;
-    tg_link *link = TG_CONTAINER_OF(source->links.next, tg_link, source_node);
-    status.link_name = tg_broker_link_name(&link->broker);
-    status.is_empty =
-        tg_link_is_empty(link) &&
-        (link->state == TG_LINK_OPEN || (link->state == TG_LINK_ATTACHING &&
-                                         tg_link_is_past(link, link->opened_ns + patience_ns)));
-    return status;
+    return !tg_list_empty(&side->source->links);
 }
 
-void tg_side_touch(tg_side *side)
+bool tg_side_may_receive(const tg_side *side)
 {
-    tg_source_touch(side->source);
+    return side->source->context->gate.flow != TG_SHUT;
 }
 
-void tg_side_retire(tg_side *side, bool at_once)
+void tg_side_retire(tg_side *side)
 {
     tg_source_touch(side->source);
-    TG_LIST_EACH (node, &side->source->links) {
-        tg_link *link = TG_CONTAINER_OF(node, tg_link, source_node);
-        tg_link_retire(link);
-        if (at_once)
-            tg_link_drop(link, NULL);
-    }
+    TG_LIST_EACH (node, &side->source->links)
+        tg_link_retire(TG_CONTAINER_OF(node, tg_link, source_node));
 }
 
 tg_side *tg_stage_side_of(const tg_delivery *delivery)

@@ -6,6 +6,7 @@
 #ifndef TG_DELIVERY_STAGE_H
 #define TG_DELIVERY_STAGE_H
 
+#include "amqp/sender.h"
 #include "call/delivery.h"
 #include "call/pipeline.h"
 #include "delivery/stats.h"
@@ -94,17 +95,25 @@ const tg_history *tg_stage_history(const tg_delivery *delivery);
 void tg_stage_recall(tg_delivery *delivery, const tg_history *history);
 int64_t tg_stage_plan_successor(tg_delivery *delivery, tg_history *history);
 
+/* After a failure: whether another message has succeeded since the failure before it. */
+bool tg_stage_others_have_succeeded(const tg_delivery *delivery);
+
 int64_t tg_stage_broker_time_ms(const tg_delivery *delivery);
+
+/* That of the entity which the delivery came from. */
+tg_sb_management *tg_stage_management(const tg_delivery *delivery);
+
+/* From `start`: no link opens before the broker has answered for `address`, which must outlive the
+ * processor. The processor gives up if it is missing, or not open to us. */
+void tg_stage_require(tg_stage *stage, const char *address, bool is_source);
+
+/* For one send, now. NULL, with the reason, if there can be none. */
+tg_amqp_sender *tg_stage_reply_sender(tg_stage *stage, tg_bytes address, tg_error *error);
 
 /* These concern the delivery's session. */
 
-typedef struct tg_session_hints {
-    bool is_sought;  /* others want its lock, so it is let go soon after it is idle */
-    bool is_stalled; /* it will wait for long, so another session may have its place */
-} tg_session_hints;
-
-tg_bytes tg_stage_session_id(const tg_delivery *delivery);
-tg_session_hints *tg_stage_session_hints(const tg_delivery *delivery); /* to change */
+/* Whether others want its lock, so that it is let go soon after it is idle. */
+void tg_stage_set_session_sought(const tg_delivery *delivery, bool is_sought);
 tg_buf *tg_stage_session_state(const tg_delivery *delivery);
 tg_sb_call *tg_stage_save_session_state(const tg_delivery *delivery,
                                         void (*done)(void *context, tg_value result,
@@ -123,22 +132,15 @@ typedef struct tg_side {
     struct tg_source *source;
 } tg_side;
 
-typedef struct tg_side_status {
-    bool may_receive; /* the gate is not shut */
-    bool has_link;
-    bool is_empty;   /* its link has nothing on hand, or has been attaching for `patience_ns` */
-    bool is_blocked; /* its message waits for another try */
-    tg_bytes link_name;
-} tg_side_status;
-
 /* The strings must outlive it. With a `session_id`, a refusal is waited out and not fatal. The
  * processor closes the sides that are left. */
 void tg_side_open(tg_stage *stage, tg_side *side, const char *address, const char *session_id);
 void tg_side_close(tg_side *side);
-tg_side_status tg_side_inspect(tg_side *side, uint64_t patience_ns);
-void tg_side_touch(tg_side *side);
-/* Lets its link go: at once, or in order. */
-void tg_side_retire(tg_side *side, bool at_once);
+bool tg_side_has_link(const tg_side *side);
+/* False while the circuit is open, and during a pause or a stop. */
+bool tg_side_may_receive(const tg_side *side);
+/* Lets its link go, once what it has brought is settled or handed back. */
+void tg_side_retire(tg_side *side);
 
 /* The side that brought the delivery, or NULL. */
 tg_side *tg_stage_side_of(const tg_delivery *delivery);

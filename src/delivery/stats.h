@@ -89,8 +89,8 @@ typedef struct tg_stats {
     tg_counter fates[TG_FATE_COUNT];
     tg_counter verdicts[TG_VERDICT_COUNT];
     tg_counter locks_lost;
-    tg_counter duplicates;       /* that the inbox knew */
-    tg_counter parked, replayed; /* NimBus events, behind a blocked session */
+    tg_counter duplicates;      /* that the inbox knew */
+    tg_counter stage_counts[4]; /* whose meanings the stage gives */
 
     /* As of the end of the last turn. */
     tg_counter in_flight, backing_off, credit, buffered_bytes;

@@ -1,14 +1,17 @@
 #include "nimbus/inbound.h"
 
-#include "base/json_reader.h"
 #include "base/units.h"
 #include "servicebus/wire.h"
+
+#include <jansson.h>
 
 #define NAME(text)                                                                                 \
     {                                                                                              \
         text, sizeof(text) - 1                                                                     \
     }
 
+/* Numbers are never used, so none is too large for an integer. */
+#define JSON_FLAGS (JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL)
 enum {
     QUOTED_MAX = 100
 };
@@ -23,9 +26,16 @@ const tg_bytes tg_nimbus_property_names[TG_NIMBUS_PROPERTY_COUNT] = {
     [TG_NIMBUS_PARENT_ID] = NAME("ParentMessageId"),
     [TG_NIMBUS_INBOX_ID] = NAME("InboxMessageId"),
     [TG_NIMBUS_RETRY_COUNT] = NAME("RetryCount"),
+    [TG_NIMBUS_POSITION] = NAME("DeferralSequence"),
+    [TG_NIMBUS_OWN_POSITION] = NAME("tripgate-deferral-sequence"),
+    [TG_NIMBUS_ROUTING_KEY] = NAME("RoutingKey"),
     [TG_NIMBUS_TRACE_PARENT] = NAME("traceparent"),
     [TG_NIMBUS_TRACE_STATE] = NAME("tracestate"),
     [TG_NIMBUS_DIAGNOSTIC_ID] = NAME("Diagnostic-Id"),
+    [TG_NIMBUS_CLOUDEVENT_ID] = NAME("CloudEventId"),
+    [TG_NIMBUS_CLOUDEVENT_SOURCE] = NAME("CloudEventSource"),
+    [TG_NIMBUS_CLOUDEVENT_TYPE] = NAME("CloudEventType"),
+    [TG_NIMBUS_CLOUDEVENT_SUBJECT] = NAME("CloudEventSubject"),
 };
 
 static const struct message_type {
@@ -56,10 +66,36 @@ static tg_bytes text_of(tg_value value, char scalar[static TG_NIMBUS_SCALAR_TEXT
     return text.len > 0 ? text : (tg_bytes){0};
 }
 
-/* Returns the EventId in its own type. */
-static tg_value read_properties(tg_nimbus_inbound *in, const tg_message *message)
+/* -1 unless it is a number that .NET's int can still add to. */
+static int32_t count_in(tg_bytes text)
 {
-    tg_value event_id = {0};
+    uint64_t count = 0;
+    if (!text.data || (!tg_bytes_is(text, "0") && !tg_count_parse(text, &count, NULL)))
+        return -1;
+    return (int32_t)TG_MIN(count, INT32_MAX - 1);
+}
+
+static bool names_a_message(tg_bytes id)
+{
+    return id.data && !tg_bytes_is_nocase(id, "self");
+}
+
+/* NimBus v3 leaves no mark on a republished event but its parent. An event that a handler has
+ * published has a parent too, but also the uuid that a forwarding rule gives it for an EventId,
+ * which parking turns into a string. */
+static bool is_republished(const tg_nimbus_inbound *in, tg_type event_id_type)
+{
+    const tg_bytes type = in->properties[TG_NIMBUS_MESSAGE_TYPE];
+    const bool has_mark =
+        in->position >= 0 || in->properties[TG_NIMBUS_INBOX_ID].data ||
+        (names_a_message(in->properties[TG_NIMBUS_PARENT_ID]) && event_id_type != TG_TYPE_UUID);
+    return has_mark && tg_bytes_is_nocase(type, "EventRequest");
+}
+
+void tg_nimbus_inbound_skim(tg_nimbus_inbound *in, const tg_message *message)
+{
+    tg_type event_id_type = TG_TYPE_NULL;
+    tg_nimbus_inbound_fini(in);
     tg_cursor cursor = tg_cursor_of(tg_message_map(message, TG_APPLICATION_PROPERTIES).bytes);
     for (tg_value key, value; tg_cursor_read(&cursor, &key) && tg_cursor_read(&cursor, &value);) {
         for (size_t i = 0; i < TG_NIMBUS_PROPERTY_COUNT; i++) {
@@ -67,69 +103,174 @@ static tg_value read_properties(tg_nimbus_inbound *in, const tg_message *message
                 continue;
             in->properties[i] = text_of(value, in->scalars[i]);
             if (i == TG_NIMBUS_EVENT_ID)
-                event_id = value;
+                event_id_type = value.type;
             break;
         }
     }
     in->message_id = text_of(tg_message_field(message, TG_FIELD_MESSAGE_ID),
                              in->scalars[TG_NIMBUS_PROPERTY_COUNT]);
     in->session_id = tg_message_field(message, TG_FIELD_GROUP_ID).bytes;
-
-    const tg_bytes retries = in->properties[TG_NIMBUS_RETRY_COUNT];
-    uint64_t count = 0;
-    if (retries.data && !tg_bytes_is(retries, "0") && tg_count_parse(retries, &count, NULL))
-        in->retry_count = (uint32_t)TG_MIN(count, INT32_MAX - 1);
-    return event_id;
+    in->sequence_number = tg_sb_stamps_of(message).sequence_number;
+    const int32_t retry_count = count_in(in->properties[TG_NIMBUS_RETRY_COUNT]);
+    in->retry_count = (uint32_t)TG_MAX(retry_count, 0);
+    in->position = count_in(in->properties[TG_NIMBUS_POSITION]);
+    if (in->position < 0)
+        in->position = count_in(in->properties[TG_NIMBUS_OWN_POSITION]);
+    in->is_republished = is_republished(in, event_id_type);
 }
 
-/* Either half of the envelope, of which two strings matter. .NET ignores the case of names. */
-static void read_half(tg_json *json, const char *const names[static 2], tg_buf strings[static 2],
-                      tg_bytes *const texts[static 2])
+/* NimBus v3 has no InboxMessageId. There a republished event's parent is the message that was
+ * parked, while a retry's parent may be the retry before it. */
+tg_bytes tg_nimbus_first_id(const tg_nimbus_inbound *in)
 {
-    if (!tg_json_enter(json))
-        return;
-    for (tg_bytes name; tg_json_next_member(json, &name);) {
-        const size_t which = tg_bytes_is_nocase(name, names[0]) ? 0 : 1;
-        if (which == 0 || tg_bytes_is_nocase(name, names[1]))
-            *texts[which] = tg_json_read_string(json, &strings[which]);
-        else
-            (void)tg_json_skip(json);
+    const tg_bytes *properties = in->properties;
+    if (properties[TG_NIMBUS_INBOX_ID].data)
+        return properties[TG_NIMBUS_INBOX_ID];
+    if (in->is_republished && names_a_message(properties[TG_NIMBUS_PARENT_ID]))
+        return properties[TG_NIMBUS_PARENT_ID];
+    if (in->kind == TG_NIMBUS_RETRY && names_a_message(properties[TG_NIMBUS_ORIGINATING_ID]))
+        return properties[TG_NIMBUS_ORIGINATING_ID];
+    return in->message_id;
+}
+
+bool tg_nimbus_was_parked_again(const tg_nimbus_inbound *in)
+{
+    const bool has_inbox_id = in->properties[TG_NIMBUS_INBOX_ID].data != NULL;
+    return !tg_bytes_equal(
+        in->properties[TG_NIMBUS_PARENT_ID],
+        in->properties[has_inbox_id ? TG_NIMBUS_INBOX_ID : TG_NIMBUS_ORIGINATING_ID]);
+}
+
+static tg_bytes bare(tg_bytes text)
+{
+    const tg_bytes mark = TG_LITERAL("\xef\xbb\xbf");
+    if (text.len >= mark.len && memcmp(text.data, mark.data, mark.len) == 0)
+        text = (tg_bytes){text.data + mark.len, text.len - mark.len};
+    return tg_bytes_trim(text);
+}
+
+tg_bytes tg_nimbus_json_in(tg_bytes text)
+{
+    text = bare(text);
+    json_error_t problem;
+    json_t *tree = json_loadb(text.data, text.len, JSON_FLAGS, &problem);
+    /* These are JSON that Jansson has no way to hold, but a handler may have. */
+    const bool is_json = tree || json_error_code(&problem) == json_error_numeric_overflow ||
+                         json_error_code(&problem) == json_error_null_byte_in_key ||
+                         strstr(problem.text, "invalid Unicode '");
+    json_decref(tree);
+    return is_json ? text : (tg_bytes){0};
+}
+
+static tg_bytes string_in(const json_t *value)
+{
+    return (tg_bytes){json_string_value(value), json_string_length(value)};
+}
+
+/* .NET ignores the case of names. Clears `is_well_formed` for a value that is neither null nor of
+ * the type. */
+static json_t *member(json_t *object, const char *name, json_type type, bool *is_well_formed)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(object, key, value)
+    {
+        if (!tg_bytes_is_nocase(tg_bytes_of(key), name))
+            continue;
+        *is_well_formed &= json_typeof(value) == type || json_is_null(value);
+        return value;
     }
+    return NULL;
 }
 
-static tg_json_fault read_envelope(tg_nimbus_inbound *in)
+/* NULL, or what is wrong with the body. */
+static const char *read_envelope(tg_nimbus_inbound *in)
 {
-    static const char *const event_names[] = {"EventTypeId", "EventJson"};
-    static const char *const error_names[] = {"ErrorText", "ErrorType"};
     if (in->body.len == 0)
-        return TG_JSON_FINE;
-    tg_json json = tg_json_of(in->body);
-    const bool is_object = tg_json_enter(&json);
-    for (tg_bytes name; is_object && tg_json_next_member(&json, &name);) {
-        const char *start = json.at;
-        if (tg_bytes_is_nocase(name, "EventContent")) {
-            read_half(&json, event_names, in->strings,
-                      (tg_bytes *[]){&in->content_type_id, &in->event_json});
-            in->event_content = (tg_bytes){start, (size_t)(json.at - start)};
-        } else if (tg_bytes_is_nocase(name, "ErrorContent")) {
-            read_half(&json, error_names, in->strings + 2,
-                      (tg_bytes *[]){&in->error_text, &in->error_type});
-        } else {
-            (void)tg_json_skip(&json);
-        }
+        return NULL;
+    const tg_bytes text = bare(in->body);
+    in->document = json_loadb(text.data, text.len, JSON_FLAGS, NULL);
+    if (!in->document)
+        return "is not JSON";
+    bool is_good = json_is_object(in->document) || json_is_null(in->document);
+    json_t *event = member(in->document, "EventContent", JSON_OBJECT, &is_good);
+    json_t *failure = member(in->document, "ErrorContent", JSON_OBJECT, &is_good);
+    in->content_type_id = string_in(member(event, "EventTypeId", JSON_STRING, &is_good));
+    in->event_json = string_in(member(event, "EventJson", JSON_STRING, &is_good));
+    in->error_text = string_in(member(failure, "ErrorText", JSON_STRING, &is_good));
+    in->error_type = string_in(member(failure, "ErrorType", JSON_STRING, &is_good));
+    return is_good ? NULL : "is JSON, but not in the shape of a NimBus message";
+}
+
+static void note_attribute(tg_nimbus_inbound *in, tg_bytes name, tg_value value)
+{
+    static const char *const names[] = {"id", "source", "type", "subject"};
+    if (tg_bytes_is(name, "specversion"))
+        in->has_known_version = tg_bytes_is(value.bytes, "1.0");
+    for (size_t i = 0; i < TG_COUNT_OF(names); i++) {
+        const size_t property = TG_NIMBUS_CLOUDEVENT_ID + i;
+        if (tg_bytes_is(name, names[i]))
+            in->properties[property] = text_of(value, in->scalars[property]);
     }
-    if (tg_json_finish(&json) != TG_JSON_FINE)
-        in->event_content = in->content_type_id = in->event_json = (tg_bytes){0};
-    return json.fault;
+}
+
+static void read_structured(tg_nimbus_inbound *in)
+{
+    const tg_bytes text = bare(in->body);
+    in->document = json_loadb(text.data, text.len, JSON_FLAGS, NULL);
+    const char *name;
+    json_t *value;
+    json_object_foreach(in->document, name, value)
+    {
+        note_attribute(in, tg_bytes_of(name),
+                       (tg_value){.type = TG_TYPE_STRING, .bytes = string_in(value)});
+    }
+    /* As in .NET, data that is a string holds the event's JSON. */
+    const json_t *data = json_object_get(in->document, "data");
+    if (data && !json_is_null(data))
+        in->event_json = json_is_string(data) ? string_in(data) : tg_cloudevent_data_in_json(text);
+}
+
+static void default_to(tg_nimbus_inbound *in, tg_nimbus_property property, tg_bytes text)
+{
+    if (!in->properties[property].data)
+        in->properties[property] = text;
+}
+
+/* A producer outside NimBus sets none of its properties, so the attributes stand in for them. */
+static void read_cloudevent(tg_nimbus_inbound *in, const tg_message *message)
+{
+    if (in->cloudevent_mode == TG_CLOUDEVENT_STRUCTURED) {
+        read_structured(in);
+    } else if (in->cloudevent_mode == TG_CLOUDEVENT_BINARY) {
+        tg_items properties = tg_value_items(tg_message_map(message, TG_APPLICATION_PROPERTIES));
+        tg_bytes name;
+        for (tg_value value; tg_cloudevent_next_attribute(&properties, &name, &value);)
+            note_attribute(in, name, value);
+        in->event_json = in->body;
+    }
+    tg_bytes type = in->properties[TG_NIMBUS_CLOUDEVENT_TYPE];
+    const char *dot = type.data ? memrchr(type.data, '.', type.len) : NULL;
+    if (dot)
+        type = (tg_bytes){dot + 1, (size_t)(type.data + type.len - dot - 1)};
+    default_to(in, TG_NIMBUS_EVENT_TYPE, type);
+    default_to(in, TG_NIMBUS_MESSAGE_TYPE, TG_LITERAL("EventRequest"));
+    default_to(in, TG_NIMBUS_EVENT_ID, in->properties[TG_NIMBUS_CLOUDEVENT_ID]);
+    default_to(in, TG_NIMBUS_EVENT_ID, in->message_id);
+    default_to(in, TG_NIMBUS_FROM, in->properties[TG_NIMBUS_CLOUDEVENT_SOURCE]);
+    default_to(in, TG_NIMBUS_FROM, TG_LITERAL("external"));
+    default_to(in, TG_NIMBUS_TO, type);
+    in->content_type_id = in->properties[TG_NIMBUS_EVENT_TYPE];
+    if (!in->message_id.data)
+        in->message_id = in->properties[TG_NIMBUS_CLOUDEVENT_ID];
 }
 
 /* It has to come back out of session state, which is JSON, just as it went in. */
-static bool can_block(tg_value event_id)
+static bool can_block(tg_bytes event_id)
 {
     char clean[TG_SB_TEXT_MAX];
-    return event_id.type < TG_TYPE_BINARY ||
-           (event_id.bytes.len <= TG_NIMBUS_EVENT_ID_MAX &&
-            tg_bytes_equal(tg_sb_clean_text(event_id.bytes, clean), event_id.bytes));
+    return event_id.len <= TG_NIMBUS_EVENT_ID_MAX &&
+           tg_bytes_equal(tg_sb_clean_text(event_id, clean), event_id);
 }
 
 static bool classify(tg_nimbus_inbound *in, tg_error *error)
@@ -154,47 +295,53 @@ static bool classify(tg_nimbus_inbound *in, tg_error *error)
 
 bool tg_nimbus_inbound_read(tg_nimbus_inbound *in, const tg_message *message, tg_error *error)
 {
-    static const char *const faults[] = {
-        [TG_JSON_MALFORMED] = "is not JSON",
-        [TG_JSON_TOO_DEEP] = "is nested more than 32 deep",
-        [TG_JSON_WRONG_TYPE] = "is JSON, but not in the shape of a NimBus message",
-    };
-    memset(in, 0, offsetof(tg_nimbus_inbound, scalars));
-    const tg_value event_id = read_properties(in, message);
+    tg_nimbus_inbound_skim(in, message);
     in->body = tg_message_body(message);
-    const tg_json_fault fault = read_envelope(in);
-    if (!in->properties[TG_NIMBUS_EVENT_TYPE].data)
-        in->properties[TG_NIMBUS_EVENT_TYPE] = in->content_type_id;
+    in->cloudevent_mode = tg_cloudevent_mode_of(message);
+    const char *fault = NULL;
+    if (in->cloudevent_mode == TG_CLOUDEVENT_NONE)
+        fault = read_envelope(in);
+    else
+        read_cloudevent(in, message);
+    default_to(in, TG_NIMBUS_EVENT_TYPE, in->content_type_id);
 
     for (size_t i = 0; i <= TG_NIMBUS_TO; i++) {
         if (!in->properties[i].data)
             return tg_fail(error, TG_ERROR_INVALID, "the property %s is missing",
                            tg_nimbus_property_names[i].data);
     }
-    if (!can_block(event_id))
+    if (!can_block(in->properties[TG_NIMBUS_EVENT_ID]))
         return tg_fail(error, TG_ERROR_INVALID, "the EventId is not UTF-8 of at most %d bytes",
                        TG_NIMBUS_EVENT_ID_MAX);
-    return classify(in, error) && (fault == TG_JSON_FINE || in->kind == TG_NIMBUS_HEARTBEAT ||
-                                   tg_fail(error, TG_ERROR_INVALID, "the body %s", faults[fault]));
+    return classify(in, error) && (!fault || in->kind == TG_NIMBUS_HEARTBEAT ||
+                                   tg_fail(error, TG_ERROR_INVALID, "the body %s", fault));
+}
+
+static const char *cloudevent_flaw(const tg_nimbus_inbound *in)
+{
+    if (!in->has_known_version)
+        return "it is no CloudEvent of specversion 1.0, in JSON or in binary mode";
+    for (size_t i = TG_NIMBUS_CLOUDEVENT_ID; i <= TG_NIMBUS_CLOUDEVENT_TYPE; i++) {
+        if (!in->properties[i].data)
+            return "the CloudEvent lacks its id, source or type";
+    }
+    return tg_nimbus_json_in(in->event_json).data ? NULL : "the CloudEvent's data is not JSON";
 }
 
 const char *tg_nimbus_inbound_flaw(const tg_nimbus_inbound *in)
 {
+    if (in->cloudevent_mode != TG_CLOUDEVENT_NONE)
+        return cloudevent_flaw(in);
     if (!in->event_json.data)
         return "the body has no EventJson";
     if (in->content_type_id.len > 0 &&
         !tg_bytes_equal(in->content_type_id, in->properties[TG_NIMBUS_EVENT_TYPE]))
         return "the EventTypeId in the body differs from the property";
-    tg_json json = tg_json_of(in->event_json);
-    (void)tg_json_skip(&json);
-    if (tg_json_finish(&json) == TG_JSON_FINE)
-        return NULL;
-    return json.fault == TG_JSON_TOO_DEEP ? "EventJson is nested more than 32 deep"
-                                          : "EventJson is not JSON";
+    return tg_nimbus_json_in(in->event_json).data ? NULL : "EventJson is not JSON";
 }
 
-void tg_nimbus_inbound_trim(tg_nimbus_inbound *in, size_t keep)
+void tg_nimbus_inbound_fini(tg_nimbus_inbound *in)
 {
-    for (size_t i = 0; i < TG_COUNT_OF(in->strings); i++)
-        tg_buf_reset(&in->strings[i], keep);
+    json_decref(in->document);
+    memset(in, 0, offsetof(tg_nimbus_inbound, scalars));
 }

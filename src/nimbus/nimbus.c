@@ -64,24 +64,12 @@ static tg_nimbus_job *take_job(tg_nimbus *nimbus, tg_delivery *delivery)
         spare ? TG_CONTAINER_OF(spare, tg_nimbus_job, node) : TG_NEW(tg_nimbus_job);
     job->nimbus = nimbus;
     job->delivery = delivery;
-    job->session = delivery;
-    tg_side *side = tg_stage_side_of(delivery);
-    if (side && side != &nimbus->triggers) {
-        job->origin = TG_CONTAINER_OF(side, tg_nimbus_replay, side);
-        job->session = job->origin->waiter->session;
-    }
     return job;
-}
-
-static void trim(tg_nimbus_job *job, size_t keep)
-{
-    tg_nimbus_inbound_trim(&job->in, keep);
-    tg_buf_reset(&job->event_storage, keep);
 }
 
 static void free_job(tg_nimbus_job *job)
 {
-    trim(job, 0);
+    tg_buf_fini(&job->event.storage);
     free(job);
 }
 
@@ -105,10 +93,12 @@ static void conclude(tg_stage *stage, tg_delivery *delivery, tg_action action)
     tg_nimbus_conclude(*tg_stage_data(delivery), action);
 }
 
-/* The broker will deliver it again, which is just what the record is for. */
+/* The broker will deliver it again, which is just what the record is for. A request must be
+ * handled again, or it would go unanswered. */
 static void orphaned(tg_stage *stage, tg_delivery *delivery)
 {
-    if (TG_CONTAINER_OF(stage, tg_nimbus, stage)->inbox && delivery->verdict == TG_COMPLETE)
+    if (TG_CONTAINER_OF(stage, tg_nimbus, stage)->inbox && delivery->verdict == TG_COMPLETE &&
+        !tg_nimbus_reply_address(&delivery->message).data)
         (void)tg_nimbus_record(*tg_stage_data(delivery));
 }
 
@@ -116,18 +106,18 @@ static void ended(tg_stage *stage, tg_delivery *delivery, tg_fate fate)
 {
     tg_nimbus *nimbus = TG_CONTAINER_OF(stage, tg_nimbus, stage);
     tg_nimbus_job *job = *tg_stage_data(delivery);
-    if (job->origin && (fate == TG_FATE_COMPLETED || fate == TG_FATE_DEAD_LETTERED))
-        tg_counter_add(&stage->host.stats->replayed, 1);
+    (void)fate;
     tg_timer_cancel(stage->host.policy_time, &job->timer);
     if (job->send)
         tg_amqp_send_cancel(job->send);
     if (job->call)
         tg_sb_call_cancel(job->call);
-    if (job->awaited)
-        tg_nimbus_replay_abandon(job->awaited);
+    if (job->drain)
+        tg_nimbus_drain_leave(job);
     if (nimbus->inbox)
         tg_inbox_release(nimbus->inbox, &job->ticket);
     tg_nimbus_state_fini(&job->state);
+    tg_nimbus_inbound_fini(&job->in);
     free(job->dead_letter_reason);
     memset(job, 0, offsetof(tg_nimbus_job, nimbus));
 
@@ -136,7 +126,7 @@ static void ended(tg_stage *stage, tg_delivery *delivery, tg_fate fate)
         free_job(job);
         return;
     }
-    trim(job, SPARE_STORAGE_MAX);
+    tg_buf_reset(&job->event.storage, SPARE_STORAGE_MAX);
     tg_list_prepend(&nimbus->spare_jobs, &job->node);
     nimbus->spare_count++;
 }
@@ -150,8 +140,11 @@ static bool always_receive(tg_side *side)
 static void start(tg_stage *stage)
 {
     tg_nimbus *nimbus = TG_CONTAINER_OF(stage, tg_nimbus, stage);
+    tg_stage_require(stage, nimbus->policy->nimbus_endpoint, false);
+    tg_stage_require(stage, nimbus->parked_address, true);
+    tg_stage_require(stage, nimbus->requests_address, true);
     if (stage->host.core == 0)
-        tg_side_open(stage, &nimbus->triggers, nimbus->triggers_address, NULL);
+        tg_side_open(stage, &nimbus->requests, nimbus->requests_address, NULL);
 }
 
 tg_stage *tg_nimbus_new(const tg_policy *policy, tg_amqp_client *client, tg_inbox *inbox)
@@ -168,13 +161,14 @@ tg_stage *tg_nimbus_new(const tg_policy *policy, tg_amqp_client *client, tg_inbo
         .policy = policy,
         .inbox = inbox,
         .topic = tg_amqp_sender_new(client, policy->nimbus_endpoint),
+        .topic_management = tg_sb_management_new(client, policy->nimbus_endpoint),
         .parked_address = subscription(policy, "Deferred"),
-        .triggers_address = subscription(policy, "DeferredProcessor"),
+        .requests_address = subscription(policy, "DeferredProcessor"),
     };
     nimbus->parked_management = tg_sb_management_new(client, nimbus->parked_address);
-    nimbus->triggers =
-        (tg_side){tg_sb_management_new(client, nimbus->triggers_address), always_receive, NULL};
-    tg_list_init(&nimbus->replays);
+    nimbus->requests =
+        (tg_side){tg_sb_management_new(client, nimbus->requests_address), always_receive, NULL};
+    tg_list_init(&nimbus->drains);
     tg_list_init(&nimbus->spare_jobs);
     TG_ASSERT(tg_nimbus_rules_parse(&nimbus->rules, policy, NULL));
     return &nimbus->stage;
@@ -185,15 +179,16 @@ void tg_nimbus_free(tg_stage *stage)
     if (!stage)
         return;
     tg_nimbus *nimbus = TG_CONTAINER_OF(stage, tg_nimbus, stage);
-    TG_LIST_EACH (node, &nimbus->replays)
-        tg_nimbus_replay_free(TG_CONTAINER_OF(node, tg_nimbus_replay, node));
+    tg_nimbus_drains_free(nimbus);
     TG_LIST_EACH (node, &nimbus->spare_jobs)
         free_job(TG_CONTAINER_OF(node, tg_nimbus_job, node));
     tg_amqp_sender_free(nimbus->topic);
+    tg_sb_management_free(nimbus->topic_management);
     tg_sb_management_free(nimbus->parked_management);
-    tg_sb_management_free(nimbus->triggers.management);
+    tg_sb_management_free(nimbus->requests.management);
     tg_nimbus_rules_fini(&nimbus->rules);
+    free(nimbus->proven_name);
     free(nimbus->parked_address);
-    free(nimbus->triggers_address);
+    free(nimbus->requests_address);
     free(nimbus);
 }

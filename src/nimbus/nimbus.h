@@ -5,6 +5,13 @@
 #include "inbox/inbox.h"
 #include "policy/policy.h"
 
+/* What it counts in each core's `stage_counts`. */
+enum {
+    TG_NIMBUS_COUNT_PARKED,
+    TG_NIMBUS_COUNT_REPLAYED,
+    TG_NIMBUS_COUNT_BLOCKED, /* sessions left to an operator */
+};
+
 /* Checks the policy's NimBus options and, if it names an endpoint, makes that its source. */
 TG_MUST_USE bool tg_nimbus_resolve(tg_policy *policy, tg_error *error);
 

@@ -9,11 +9,6 @@
 /* How long a session whose state cannot be read is kept, before it is let go to be read again. */
 #define UNREADABLE_REST_NS TG_MINUTE
 
-static bool is_blocked(const tg_nimbus_job *job)
-{
-    return job->state.blocked_event.data != NULL;
-}
-
 static bool owns_block(const tg_nimbus_job *job)
 {
     const tg_bytes blocker = job->state.blocked_event;
@@ -21,18 +16,23 @@ static bool owns_block(const tg_nimbus_job *job)
     return blocker.len == event.len && strncasecmp(blocker.data, event.data, event.len) == 0;
 }
 
-/* The two that change the state return the steps that this takes. */
+static unsigned drain_if_unblocked(const tg_nimbus_job *job)
+{
+    return !tg_nimbus_is_blocked(job) && tg_nimbus_state_may_have_parked(&job->state)
+               ? TG_DO_REQUEST_DRAIN
+               : 0;
+}
+
+/* block() and release() change the job's state, and return the steps that the change calls for. */
 
 static unsigned block(tg_nimbus_job *job)
 {
     tg_nimbus_state *state = &job->state;
-    if (is_blocked(job))
+    if (tg_nimbus_is_blocked(job))
         return 0;
     state->blocked_event = job->in.properties[TG_NIMBUS_EVENT_ID];
     state->blocked_message = tg_nimbus_first_id(&job->in);
-    /* Only a look at the subscription may bring the count to 0. */
-    if (job->origin)
-        state->parked = TG_MAX(state->parked - job->origin->replayed - 1, 1);
+    state->blocked_type = job->in.properties[TG_NIMBUS_EVENT_TYPE];
     return TG_DO_SAVE;
 }
 
@@ -46,7 +46,7 @@ static unsigned release(tg_nimbus_job *job)
         job->state.blocked_event = job->state.blocked_message = (tg_bytes){0};
         steps = TG_DO_SAVE;
     }
-    return !is_blocked(job) && job->state.parked > 0 ? steps | TG_DO_WAKE : steps;
+    return steps | drain_if_unblocked(job);
 }
 
 static void answer(tg_nimbus_job *job, tg_nimbus_response response, unsigned further_steps)
@@ -65,12 +65,25 @@ static void ignore(tg_nimbus_job *job, tg_log_level level, const char *why)
 static void park(tg_nimbus_job *job)
 {
     tg_nimbus_state *state = &job->state;
-    (void)tg_delivery_fail(job->delivery, TG_DISCARD, "SessionBlockedException",
-                           "Session %.*s is blocked by %.*s", TG_BYTES_ARGS(job->in.session_id),
-                           TG_BYTES_ARGS(state->blocked_event));
-    state->parked += state->parked < INT32_MAX;
-    state->next_sequence += state->next_sequence < INT32_MAX;
-    answer(job, TG_RESPONSE_DEFERRAL, TG_DO_SAVE | TG_DO_PARK);
+    const bool is_blocked = tg_nimbus_is_blocked(job);
+    if (is_blocked)
+        (void)tg_delivery_fail(job->delivery, TG_DISCARD, "SessionBlockedException",
+                               "Session %.*s is blocked by %.*s", TG_BYTES_ARGS(job->in.session_id),
+                               TG_BYTES_ARGS(state->blocked_event));
+    else
+        (void)tg_delivery_fail(job->delivery, TG_DISCARD, "SessionBlockedException",
+                               "Session %.*s has earlier events to replay",
+                               TG_BYTES_ARGS(job->in.session_id));
+    if (!job->in.is_republished)
+        job->position = TG_MIN(state->next_position, INT32_MAX - 1);
+    unsigned steps = TG_DO_PARK | (is_blocked ? 0U : TG_DO_REQUEST_DRAIN_OF_COPY);
+    /* A republished event is counted already, unless an operator has cleared the state. */
+    if (job->position >= state->next_position || state->parked == 0) {
+        state->next_position = TG_MAX(state->next_position, job->position + 1);
+        state->parked += state->parked < INT32_MAX;
+        steps |= TG_DO_SAVE;
+    }
+    answer(job, TG_RESPONSE_DEFERRAL, steps);
 }
 
 static bool has_handler(const tg_nimbus_job *job)
@@ -113,11 +126,22 @@ static void hand_to_handler(tg_nimbus_job *job)
     if (job->in.kind == TG_NIMBUS_RETRY || job->in.retry_count > 0)
         recall_history(job);
     job->delivery->flaw = tg_nimbus_inbound_flaw(&job->in);
-    if (job->delivery->flaw)
+    if (job->delivery->flaw) {
         job->delivery->defect = TG_DEFECT_PAYLOAD;
-    else
-        tg_nimbus_unwrap(job);
+    } else {
+        tg_nimbus_unwrap(&job->event, &job->in, &job->delivery->message,
+                         job->nimbus->policy->event_type_property);
+        job->delivery->presented = &job->event.message;
+    }
     tg_stage_pass(job->delivery);
+}
+
+static void handle_or_park(tg_nimbus_job *job, bool turn_has_come)
+{
+    if (turn_has_come)
+        hand_to_handler(job);
+    else
+        park(job);
 }
 
 static void screen_novel(tg_nimbus_job *job)
@@ -125,8 +149,8 @@ static void screen_novel(tg_nimbus_job *job)
     const tg_nimbus_kind kind = job->in.kind;
     if (kind == TG_NIMBUS_EVENT && owns_block(job))
         ignore(job, TG_LOG_DEBUG, "it has blocked its session already");
-    else if (kind == TG_NIMBUS_EVENT && is_blocked(job))
-        park(job);
+    else if (kind == TG_NIMBUS_EVENT)
+        tg_nimbus_await_turn(job, handle_or_park);
     else if (kind == TG_NIMBUS_RETRY && !owns_block(job))
         /* NimBus reports a resolution here, which turns a skipped event into a completed one. */
         ignore(job, TG_LOG_INFO, "it retries an event that no longer blocks its session");
@@ -154,7 +178,7 @@ static void screen_for_handler(tg_nimbus_job *job)
     job->ticket.answered = checked;
     if (!nimbus->inbox ||
         !tg_inbox_check(nimbus->inbox, &job->ticket, nimbus->policy->nimbus_endpoint, ids,
-                        job->in.kind == TG_NIMBUS_EVENT ? 2 : 1))
+                        job->in.is_republished ? 2 : 1))
         screen_novel(job);
 }
 
@@ -169,21 +193,22 @@ static void fail_handoff(tg_nimbus_job *job)
         tg_bytes_dup(in->error_type.len ? in->error_type : TG_LITERAL("HandoffFailedException"));
     (void)tg_delivery_fail(job->delivery, TG_RETRY, kind, "%.*s", TG_BYTES_ARGS(in->error_text));
     free(kind);
+    tg_nimbus_call_operator(job);
     answer(job, TG_RESPONSE_ERROR, 0);
 }
 
 static void screen_in_session(tg_nimbus_job *job)
 {
-    const bool may_replay = !is_blocked(job) && !job->origin && !job->saw_none_parked;
-    /* An operator needs its lock to see why. */
-    tg_stage_session_hints(job->session)->is_sought = is_blocked(job);
+    /* An operator needs the lock of a blocked session to see why it is blocked. */
+    tg_stage_set_session_sought(job->delivery, tg_nimbus_is_blocked(job));
+    if (job->state.owes_drain) {
+        tg_nimbus_take_steps(job, drain_if_unblocked(job) | TG_DO_SAVE | TG_DO_SCREEN_AGAIN);
+        return;
+    }
     switch (job->in.kind) {
-    case TG_NIMBUS_CONTINUATION:
-        /* It looks whatever the count says, as an operator may have cleared the state. */
-        if (may_replay)
-            tg_nimbus_replay_begin(job);
-        else
-            tg_nimbus_take_steps(job, TG_DO_COMPLETE);
+    case TG_NIMBUS_CONTINUATION: /* whatever the state counts, as an operator may have cleared it */
+        tg_nimbus_take_steps(job, (tg_nimbus_is_blocked(job) ? 0U : TG_DO_REQUEST_DRAIN) |
+                                      TG_DO_COMPLETE);
         break;
     case TG_NIMBUS_SKIP:
         answer(job, TG_RESPONSE_SKIP, release(job));
@@ -195,18 +220,14 @@ static void screen_in_session(tg_nimbus_job *job)
         fail_handoff(job);
         break;
     default:
-        if (job->in.kind == TG_NIMBUS_EVENT && may_replay && job->state.parked > 0)
-            tg_nimbus_replay_begin(job);
-        else
-            screen_for_handler(job);
+        screen_for_handler(job);
     }
 }
 
-/* A ProcessDeferredRequest, from the Manager or left by a .NET subscriber. */
-static void screen_trigger(tg_nimbus_job *job)
+static void screen_drain_request(tg_nimbus_job *job)
 {
     if (job->in.session_id.len > 0) {
-        tg_nimbus_take_steps(job, TG_DO_WAKE | TG_DO_COMPLETE);
+        tg_nimbus_drain_request(job);
         return;
     }
     (void)tg_delivery_fail(job->delivery, TG_DEAD_LETTER, "InvalidMessage",
@@ -217,6 +238,14 @@ static void screen_trigger(tg_nimbus_job *job)
 static void let_session_go(tg_timer *timer)
 {
     tg_stage_let_session_go(TG_CONTAINER_OF(timer, tg_nimbus_job, timer)->delivery, NULL);
+}
+
+/* Entities ignore letter case, so the option may differ from the name that rules compare with. */
+static void learn_name(tg_nimbus *nimbus, tg_bytes to)
+{
+    if (TG_UNLIKELY(!nimbus->proven_name) &&
+        tg_bytes_is_nocase(to, nimbus->policy->nimbus_endpoint))
+        nimbus->proven_name = tg_bytes_dup(to);
 }
 
 void tg_nimbus_screen(tg_nimbus_job *job)
@@ -230,19 +259,20 @@ void tg_nimbus_screen(tg_nimbus_job *job)
 
     tg_error error;
     const bool is_valid = tg_nimbus_inbound_read(in, &delivery->message, &error);
-    /* The Resolver has heard of the message that was parked, and never of its copy. */
-    if (job->origin && in->properties[TG_NIMBUS_PARENT_ID].data)
-        in->message_id = in->properties[TG_NIMBUS_PARENT_ID];
+    tg_side *side = tg_stage_side_of(delivery);
+    learn_name(job->nimbus, in->properties[TG_NIMBUS_TO]);
 
     if (delivery->defect != TG_DEFECT_NONE) {
         tg_stage_pass(delivery);
-    } else if (tg_stage_side_of(delivery) == &job->nimbus->triggers) {
-        screen_trigger(job);
+    } else if (side == &job->nimbus->requests) {
+        screen_drain_request(job);
+    } else if (side) {
+        tg_nimbus_drain_event(job, side);
     } else if (!is_valid) {
         tg_nimbus_refuse(job, "InvalidMessage", error.text);
     } else if (in->kind == TG_NIMBUS_HEARTBEAT) {
         answer(job, TG_RESPONSE_RESOLUTION, 0);
-    } else if (tg_nimbus_state_read(&job->state, tg_buf_bytes(tg_stage_session_state(job->session)),
+    } else if (tg_nimbus_state_read(&job->state, tg_buf_bytes(tg_stage_session_state(delivery)),
                                     &error)) {
         screen_in_session(job);
     } else {
@@ -257,15 +287,10 @@ void tg_nimbus_screen(tg_nimbus_job *job)
 
 static void leave_to_operator(tg_nimbus_job *job, tg_action action)
 {
-    const bool blocks = job->in.kind != TG_NIMBUS_RESUBMISSION;
-    tg_delivery_log(job->delivery, job->nimbus->stage.host.log, TG_LOG_ERROR,
-                    blocks ? "session_blocked" : "resubmission_failed",
-                    "is not tried again: event %.*s of session %.*s waits for an operator",
-                    TG_BYTES_ARGS(job->in.properties[TG_NIMBUS_EVENT_ID]),
-                    TG_BYTES_ARGS(job->in.session_id));
     if (action == TG_ACTION_GIVE_UP) /* the Resolver shows the handler's error, not our ruling */
         tg_delivery_unwrap_cause(job->delivery);
-    answer(job, TG_RESPONSE_ERROR, blocks ? block(job) : 0);
+    tg_nimbus_call_operator(job);
+    answer(job, TG_RESPONSE_ERROR, job->in.kind == TG_NIMBUS_RESUBMISSION ? 0 : block(job));
 }
 
 /* A resubmission's one attempt is counted by conclude_retry(), as it needs no witness: the operator
@@ -284,7 +309,7 @@ void tg_nimbus_adjust_rule(const tg_nimbus_job *job, tg_retry_rule *rule)
                                 TG_MIN(rule->asked_max_ns, own->max_delay_ns)};
 }
 
-/* For free, and the Resolver hears nothing. */
+/* It spends no attempt, and the Resolver hears nothing. */
 static void wait_in_place(tg_nimbus_job *job, tg_action action)
 {
     if (job->nimbus->inbox)
@@ -292,23 +317,47 @@ static void wait_in_place(tg_nimbus_job *job, tg_action action)
     tg_stage_carry_out(job->delivery, action);
 }
 
+/* An event that fails in an outage waits in place, since blocking its session would only park the
+ * events behind it, or park again those that are republished. But an operator's skip would queue
+ * behind it too. So one that keeps failing while others succeed is reported after all. */
+static bool may_wait_in_place(const tg_nimbus_job *job)
+{
+    const tg_history *history = tg_stage_history(job->delivery);
+    if (history->kept == TG_KEPT_NOT || (history->failures >= job->nimbus->policy->max_attempts &&
+                                         tg_stage_others_have_succeeded(job->delivery)))
+        return false;
+    const bool is_in_replay =
+        job->in.kind == TG_NIMBUS_EVENT && tg_nimbus_state_may_have_parked(&job->state);
+    return job->delivery->verdict != TG_RETRY || job->in.kind == TG_NIMBUS_RESUBMISSION ||
+           (is_in_replay && history->kept != TG_KEPT_NO_WITNESS);
+}
+
 static void conclude_retry(tg_nimbus_job *job)
 {
-    const bool is_resubmission = job->in.kind == TG_NIMBUS_RESUBMISSION;
-    if (job->delivery->verdict == TG_RETRY && !is_resubmission) {
-        job->retry_due_ms = tg_stage_plan_successor(job->delivery, &job->retry_history);
-        answer(job, TG_RESPONSE_ERROR, TG_DO_SCHEDULE | block(job));
-    } else if (is_resubmission && tg_stage_history(job->delivery)->kept == TG_KEPT_NOT) {
+    if (may_wait_in_place(job)) {
+        wait_in_place(job, TG_ACTION_RETRY);
+    } else if (job->in.kind == TG_NIMBUS_RESUBMISSION) {
         leave_to_operator(job, TG_ACTION_RETRY);
     } else {
-        wait_in_place(job, TG_ACTION_RETRY);
+        job->retry_due_ms = tg_stage_plan_successor(job->delivery, &job->retry_history);
+        answer(job, TG_RESPONSE_ERROR, TG_DO_SCHEDULE | block(job));
     }
+}
+
+static void fail_for_good(tg_nimbus_job *job)
+{
+    const tg_cause *cause = tg_delivery_cause(job->delivery);
+    if (job->in.kind == TG_NIMBUS_RETRY) /* whose session stays blocked */
+        tg_nimbus_call_operator(job);
+    tg_nimbus_dead_letter(job, tg_format("Permanent failure: %s: %s",
+                                         tg_delivery_reason(job->delivery).data,
+                                         cause ? cause->text : "the handler gave no reason"));
 }
 
 void tg_nimbus_conclude(tg_nimbus_job *job, tg_action action)
 {
-    const tg_cause *cause = tg_delivery_cause(job->delivery);
     const tg_verdict verdict = job->delivery->verdict;
+    job->was_called = true;
     if (action == TG_ACTION_RETRY)
         conclude_retry(job);
     else if (action == TG_ACTION_RESUME)
@@ -316,9 +365,7 @@ void tg_nimbus_conclude(tg_nimbus_job *job, tg_action action)
     else if (action == TG_ACTION_GIVE_UP)
         leave_to_operator(job, action);
     else if (action == TG_ACTION_DEAD_LETTER)
-        tg_nimbus_dead_letter(job, tg_format("Permanent failure: %s: %s",
-                                             tg_delivery_reason(job->delivery).data,
-                                             cause ? cause->text : "the handler gave no reason"));
+        fail_for_good(job);
     else if (verdict == TG_COMPLETE)
         answer(job, TG_RESPONSE_RESOLUTION, TG_DO_RECORD | release(job));
     else if (verdict == TG_HANDOFF)

@@ -124,7 +124,8 @@ const tg_nimbus_rule *tg_nimbus_rules_find(const tg_nimbus_rules *rules, tg_byte
     const tg_nimbus_rule *best = NULL;
     for (size_t i = 0; i < rules->count; i++) {
         const tg_nimbus_rule *rule = &rules->items[i];
-        if ((!best || rank(rule) > rank(best)) && (!rule->type || tg_bytes_is(type, rule->type)) &&
+        if ((!best || rank(rule) > rank(best)) &&
+            (!rule->type || tg_bytes_is_nocase(type, rule->type)) &&
             (!rule->error || mentions(causes, rule->error)))
             best = rule;
     }

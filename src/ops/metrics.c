@@ -1,5 +1,6 @@
 #include "ops/metrics.h"
 
+#include "nimbus/nimbus.h"
 #include "ops/exposition.h"
 #include "ops/log_format.h"
 
@@ -176,17 +177,25 @@ static void put_inbox(tg_exposition *out, const tg_status *status, const char *e
               "1 while receiving waits for the inbox's store.");
 }
 
+static uint64_t stage_count(const tg_team *team, size_t which)
+{
+    uint64_t count = 0;
+    for (unsigned core = 0; core < team->cores; core++)
+        count += tg_counter_read(&team->seats[core].stats.stage_counts[which]);
+    return count;
+}
+
 static void put_deferred(tg_exposition *out, const tg_team *team, const char *endpoint)
 {
-    uint64_t parked = 0, replayed = 0;
-    for (unsigned core = 0; core < team->cores; core++) {
-        parked += tg_counter_read(&team->seats[core].stats.parked);
-        replayed += tg_counter_read(&team->seats[core].stats.replayed);
-    }
-    put_nimbus_counter(out, "nimbus_deferred_parked_total", endpoint, parked,
+    put_nimbus_counter(out, "nimbus_deferred_parked_total", endpoint,
+                       stage_count(team, TG_NIMBUS_COUNT_PARKED),
                        "Events parked behind a blocked session.");
-    put_nimbus_counter(out, "nimbus_deferred_replayed_total", endpoint, replayed,
-                       "Parked events that have had their turn.");
+    put_nimbus_counter(out, "nimbus_deferred_replayed_total", endpoint,
+                       stage_count(team, TG_NIMBUS_COUNT_REPLAYED),
+                       "Parked events sent back to the endpoint.");
+    put_nimbus_counter(out, "tripgate_nimbus_sessions_blocked_total", endpoint,
+                       stage_count(team, TG_NIMBUS_COUNT_BLOCKED),
+                       "Sessions left blocked for an operator, with no retry to come.");
 }
 
 static void put_histogram(tg_exposition *out, const tg_team *team, size_t offset, const char *name,

@@ -373,6 +373,46 @@ tg_sb_call *tg_sb_peek(tg_sb_management *management, const tg_sb_caller *caller,
     return submit_listing(management, caller, request, "messages");
 }
 
+tg_sb_call *tg_sb_schedule(tg_sb_management *management, const tg_sb_caller *caller,
+                           tg_bytes message, tg_bytes message_id, tg_bytes session_id)
+{
+    pn_data_t *request = begin(management, caller, "com.microsoft:schedule-message");
+    put_key(request, "messages");
+    pn_data_put_list(request);
+    pn_data_enter(request);
+    pn_data_put_map(request);
+    pn_data_enter(request);
+    put_key(request, "message");
+    pn_data_put_binary(request, tg_pn_bytes(message));
+    put_text(request, "message-id", message_id);
+    put_text(request, "session-id", session_id);
+    pn_data_exit(request);
+    pn_data_exit(request);
+    return submit(management, caller, request, "sequence-numbers");
+}
+
+tg_sb_call *tg_sb_cancel_scheduled(tg_sb_management *management, const tg_sb_caller *caller,
+                                   int64_t sequence_number)
+{
+    pn_data_t *request = begin(management, caller, "com.microsoft:cancel-scheduled-message");
+    put_key(request, "sequence-numbers");
+    pn_data_put_array(request, false, PN_LONG);
+    pn_data_enter(request);
+    pn_data_put_long(request, sequence_number);
+    pn_data_exit(request);
+    return submit(management, caller, request, NULL);
+}
+
+tg_sb_call *tg_sb_list_rules(tg_sb_management *management, const tg_sb_caller *caller)
+{
+    pn_data_t *request = begin(management, caller, "com.microsoft:enumerate-rules");
+    put_key(request, "skip");
+    pn_data_put_int(request, 0);
+    put_key(request, "top");
+    pn_data_put_int(request, 100);
+    return submit_listing(management, caller, request, "rules");
+}
+
 tg_sb_call *tg_sb_update_disposition(tg_sb_management *management, const tg_sb_caller *caller,
                                      const tg_sb_lock_token *token, tg_bytes session_id,
                                      tg_bytes reason, tg_bytes description)

@@ -73,6 +73,16 @@ tg_sb_call *tg_sb_list_sessions(tg_sb_management *management, const tg_sb_caller
 tg_sb_call *tg_sb_peek(tg_sb_management *management, const tg_sb_caller *caller,
                        int64_t from_sequence_number, int32_t count, tg_bytes session_id);
 
+/* On a queue or topic. `message` has the id given and says when it is due. Result: an array with
+ * its sequence number. */
+tg_sb_call *tg_sb_schedule(tg_sb_management *management, const tg_sb_caller *caller,
+                           tg_bytes message, tg_bytes message_id, tg_bytes session_id);
+tg_sb_call *tg_sb_cancel_scheduled(tg_sb_management *management, const tg_sb_caller *caller,
+                                   int64_t sequence_number);
+
+/* A subscription's first hundred. Result: a list of maps, each with a "rule-description". */
+tg_sb_call *tg_sb_list_rules(tg_sb_management *management, const tg_sb_caller *caller);
+
 /* Settles without the link that delivered: completes, or dead-letters if `reason` is present. */
 tg_sb_call *tg_sb_update_disposition(tg_sb_management *management, const tg_sb_caller *caller,
                                      const tg_sb_lock_token *token, tg_bytes session_id,

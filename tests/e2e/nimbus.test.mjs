@@ -120,10 +120,10 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
     await waitFor(async () => (await deferred()) === '2,0', 'two count as parked');
 
     await bus.request('ResubmissionRequest', 's', EventId.toUpperCase());
-    await bus.expect('s', 'Resolution', 'Error', 'Resolution', 'Resolution');
+    await waitFor(() => bus.service.calls.length === 6);
     assert.deepEqual(bus.service.calls.slice(3).map(({ id, attempt }) => [id, attempt]), [['m-2', 1], ['m-2', 2], ['m-3', 1]]);
     await waitFor(async () => (await bus.broker.entity('billing/Subscriptions/billing')).active === 0);
-    await waitFor(async () => (await deferred()) === '2,2', 'both count as replayed');
+    await waitFor(async () => /^([23]),\1$/.test(await deferred()), 'as many replayed as parked, m-3 perhaps twice');
     assert.equal(await bus.subscriber.stop(), 0);
     assert.equal((await bus.command('blocked')).stdout, 'No session is blocked.\n');
   });

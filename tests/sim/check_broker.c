@@ -1,4 +1,5 @@
 /* The checkers that watch the broker: what becomes of each message, and what that costs it. */
+#include "sim/dotnet.h"
 #include "sim/neighbours.h"
 
 /* A copy takes a moment to send, and its time to live is worked out before that. */
@@ -65,9 +66,20 @@ static void check_departure(sim_world *world, sim_message *message, const broker
               message->number, broker_fate_name(event->fate));
 }
 
+static bool count_unless_request(void *context, const broker_message_info *message)
+{
+    *(uint64_t *)context +=
+        message->state == BROKER_STATE_SCHEDULED && message->tag != SIM_DRAIN_REQUEST;
+    return true;
+}
+
 static uint64_t count_scheduled(const sim_world *world)
 {
     uint64_t scheduled = 0;
+    if (world->plan.shape == SIM_NIMBUS) {
+        broker_entity_walk(world->entrance, count_unless_request, &scheduled);
+        return scheduled;
+    }
     for (const broker_entity *entity = NULL; (entity = broker_next_entity(world->broker, entity));)
         scheduled += broker_entity_stats(entity)->scheduled;
     return scheduled;
@@ -87,6 +99,8 @@ static void check_in_source(sim_world *world, sim_message *message, const broker
     switch (event->fate) {
     case BROKER_ENQUEUED:
         message->parked += is_parking(world, event);
+        if (is_parking(world, event) && message->numbered_as == 0)
+            message->numbered_as = ++world->numberings;
         if (world->scheduled > 0 && count_scheduled(world) < world->scheduled)
             world->scheduled--; /* it is the one that fell due */
         else
@@ -124,6 +138,11 @@ static void check_in_source(sim_world *world, sim_message *message, const broker
 void sim_check_event(void *context, const broker_event *event)
 {
     sim_world *world = context;
+    if (event->message->tag == SIM_DRAIN_REQUEST) {
+        sim_trace(world, "broker: a request to drain %.*s is %s",
+                  TG_BYTES_ARGS(event->message->session_id), broker_fate_name(event->fate));
+        return;
+    }
     if (sim_neighbours_check_event(world, event))
         return;
     TG_ASSERT(event->message->tag < world->message_count);
@@ -135,6 +154,7 @@ void sim_check_event(void *context, const broker_event *event)
                   broker_fate_name(event->fate), broker_entity_address(event->entity),
                   (long long)event->message->sequence_number, event->message->delivery_count,
                   TG_BYTES_ARGS(event->message->session_id), TG_BYTES_ARGS(event->reason));
+    sim_dotnet_note_event(world, event);
     if (event->fate == BROKER_SCHEDULED) {
         world->scheduled++;
         message->stored++;

@@ -51,6 +51,38 @@ static void check_rate(const sim_world *world, sim_process *process)
               "rate", "more than %zu calls began within a second", most);
 }
 
+/* .NET gives an event that it parks again a new number, and so loses its place. */
+sim_excuse sim_excuse_overtaking(const sim_message *earlier, const sim_message *later)
+{
+    if (earlier->was_passed_by_dotnet)
+        return SIM_PASSED_BY_DOTNET;
+    return earlier->was_numbered_by_dotnet && later->numbered_as > 0 &&
+                   earlier->numbered_as > later->numbered_as
+               ? SIM_RENUMBERED_BY_DOTNET
+               : SIM_NO_EXCUSE;
+}
+
+static bool holds_back_later_ones(const sim_message *message)
+{
+    return !sim_is_resolved(message) && !message->refused && message->label.nature != SIM_MALFORMED;
+}
+
+/* Replays pass any .NET version's guard, but a new event passes v4's only if the session's state
+ * has misled it. */
+void sim_check_dotnet_call(const sim_world *world, const sim_message *event, bool guards_order)
+{
+    for (sim_message *earlier = event->previous; earlier; earlier = earlier->previous) {
+        if (!holds_back_later_ones(earlier))
+            continue;
+        SIM_CHECK(world,
+                  !guards_order || event->numbered_as > 0 || earlier->got_4xx ||
+                      sim_excuse_use(world, event, sim_excuse_overtaking(earlier, event)),
+                  "session order", "in .NET, new event %u overtakes %u", event->number,
+                  earlier->number);
+        earlier->was_passed_by_dotnet = true;
+    }
+}
+
 /* The dead letter of one that has failed may still be on its way, but then it is never called
  * again. A NimBus event that is out of attempts keeps its session blocked. */
 static void check_order(const sim_world *world, const sim_message *message)
@@ -59,7 +91,8 @@ static void check_order(const sim_world *world, const sim_message *message)
               "message %u is called again after it was overtaken", message->number);
     for (sim_message *earlier = message->previous; earlier && earlier->handled == 0;
          earlier = earlier->previous) {
-        if (sim_is_resolved(earlier) || earlier->refused || earlier->label.nature == SIM_MALFORMED)
+        if (!holds_back_later_ones(earlier) ||
+            sim_excuse_use(world, message, sim_excuse_overtaking(earlier, message)))
             continue;
         SIM_CHECK(world,
                   earlier->failures > 0 && (world->plan.shape != SIM_NIMBUS || earlier->got_4xx),

@@ -108,7 +108,7 @@ uint64_t sim_poison_bound_ns(const sim_world *world)
 }
 
 /* When it was no longer behind another message of its session; TG_NEVER if it still is. */
-static uint64_t turn_came_ns(const sim_message *message)
+static uint64_t turn_came_ns(const sim_world *world, const sim_message *message)
 {
     uint64_t turn_ns = message->published_ns;
     for (const sim_message *earlier = message->previous; earlier; earlier = earlier->previous) {
@@ -116,15 +116,17 @@ static uint64_t turn_came_ns(const sim_message *message)
             return TG_NEVER;
         turn_ns = TG_MAX(turn_ns, earlier->resolved_ns);
     }
+    /* .NET may have put a later event ahead of it. */
+    for (const sim_message *later = world->dotnet ? world->last_of_session[message->label.session]
+                                                  : NULL;
+         later && later != message; later = later->previous) {
+        if (later->calls == 0 || sim_excuse_overtaking(message, later) == SIM_NO_EXCUSE)
+            continue;
+        if (sim_is_stored_poison(later))
+            return TG_NEVER;
+        turn_ns = TG_MAX(turn_ns, later->resolved_ns);
+    }
     return turn_ns;
-}
-
-static bool has_poison_in_session(const sim_world *world, const sim_message *message)
-{
-    const sim_message *other = world->last_of_session[message->label.session];
-    while (other && !sim_is_stored_poison(other))
-        other = other->previous;
-    return other != NULL;
 }
 
 bool sim_is_due(const sim_world *world, const sim_message *message)
@@ -132,12 +134,8 @@ bool sim_is_due(const sim_world *world, const sim_message *message)
     /* A parked copy that a dying connection delivered late stays until its session next replays. */
     const bool is_stray =
         world->has_touched_links && message->stored == message->parked && sim_is_resolved(message);
-    /* A NimBus event that has been handled may leave a request to replay its session's parked
-     * events, which stays for as long as poison among those does. */
-    const bool only_wakes = world->plan.shape == SIM_NIMBUS && sim_is_resolved(message) &&
-                            message->stored > 0 && has_poison_in_session(world, message);
-    return message->stored > 0 && !is_stray && !only_wakes && !sim_is_poison(message) &&
-           turn_came_ns(message) != TG_NEVER;
+    return message->stored > 0 && !is_stray && !sim_is_poison(message) &&
+           turn_came_ns(world, message) != TG_NEVER;
 }
 
 bool sim_excuse_jam(sim_world *world, const sim_message *waiting)
@@ -161,7 +159,7 @@ static void audit_waits(sim_world *world)
         const sim_message *message = world->messages[number];
         if (!sim_is_due(world, message))
             continue;
-        const uint64_t since_ns = TG_MAX(turn_came_ns(message), world->calm_ns);
+        const uint64_t since_ns = TG_MAX(turn_came_ns(world, message), world->calm_ns);
         const uint64_t bound_ns = wait_bound_ns(world, message);
         SIM_REQUIRE(world, now_ns <= since_ns + bound_ns || sim_excuse_jam(world, message), "wait",
                     "message %u (%s, %u calls) has waited since %.0f with no fault, and the bound "

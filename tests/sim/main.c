@@ -21,10 +21,11 @@ enum {
 
 static const char usage[] =
     "usage: tripgate-sim [--seed FIRST] [--count N] [--keep-going] [--trace]\n"
-    "                    [--story NAME|all [--shape NAME] [--long]]\n"
+    "                    [--shape NAME] [--story NAME|all [--long]]\n"
     "Runs N seeds (1) from FIRST (1) on, until one fails, or with --keep-going to the end.\n"
     "With --story, each seed plays the story on each shape that suits it: plain, queue,\n"
-    "subscription, sessions or nimbus. --long makes its outage last an hour.\n";
+    "subscription, sessions or nimbus. --long makes its outage last an hour.\n"
+    "--shape leaves out the runs of every other shape.\n";
 
 typedef struct request {
     uint64_t first, count;
@@ -83,11 +84,11 @@ static int run_seeds_in_child(const request *wanted, progress *shared)
     for (; shared->seed - wanted->first < wanted->count; shared->seed++) {
         limit_cpu();
         const uint64_t digest_before = report->totals.digest;
-        sim_run_seed(&(sim_request){shared->seed, wanted->trace}, report);
+        sim_run_seed(&(sim_request){shared->seed, wanted->trace, wanted->shape}, report);
         if (shared->seed % REPLAY_EVERY != 0)
             continue;
         sim_report again = {.totals.digest = digest_before};
-        sim_run_seed(&(sim_request){shared->seed, false}, &again);
+        sim_run_seed(&(sim_request){shared->seed, false, wanted->shape}, &again);
         if (again.totals.digest != report->totals.digest) {
             (void)snprintf(report->outcome.broken, sizeof report->outcome.broken, "replay");
             printf("seed %" PRIu64 " broke \"replay\": two runs of it differ\n", shared->seed);
@@ -126,7 +127,8 @@ static void play(const request *wanted, const sim_story *story, const sim_stagin
     const pid_t child = fork();
     if (child == 0) {
         limit_cpu();
-        sim_run_story(story, staging, &(sim_request){shared->seed, wanted->trace}, &shared->report);
+        sim_run_story(story, staging, &(sim_request){shared->seed, wanted->trace, NULL},
+                      &shared->report);
         exit(EXIT_SUCCESS); /* NOLINT(concurrency-mt-unsafe): there is one thread */
     }
     const sim_outcome *got = &shared->report.outcome;
@@ -215,8 +217,8 @@ static bool parse(int argc, char **argv, request *wanted, tg_error *error)
         return false;
     if (wanted->count == 0)
         return tg_fail(error, TG_ERROR_INVALID, "--count must be more than 0");
-    return wanted->story || !(wanted->shape || wanted->is_long) ||
-           tg_fail(error, TG_ERROR_INVALID, "--shape and --long need --story");
+    return wanted->story || !wanted->is_long ||
+           tg_fail(error, TG_ERROR_INVALID, "--long needs --story");
 }
 
 static void print_totals(const sim_totals *totals, tally *all)
@@ -251,6 +253,7 @@ int main(int argc, char **argv)
     TG_ASSERT(shared != MAP_FAILED);
     static tally all;
     (wanted.story ? run_stories : run_seeds)(&wanted, shared, &all);
+    all.runs -= shared->report.totals.left_out;
     if (all.runs == 0)
         return EXIT_USAGE;
     print_totals(&shared->report.totals, &all);

@@ -92,8 +92,12 @@ BUGS = [
     Bug("NimBus gives up on a retry that the topic refuses", "src/nimbus/steps.c",
         "if (TG_LIKELY(!error) || job->steps & TG_DO_DEAD_LETTER)",
         "if (!error || job->steps & TG_DO_DEAD_LETTER || current_step(job) == TG_DO_SCHEDULE)"),
-    Bug("a NimBus event overtakes the parked ones", "src/nimbus/protocol.c",
-        "job->in.kind == TG_NIMBUS_EVENT && may_replay && job->state.parked > 0", "false"),
+    Bug("a NimBus event overtakes the parked ones", "src/nimbus/turn.c",
+        "        !is_republished(job) || (other->position", "        (other->position"),
+    Bug("NimBus hand-over: events that .NET has republished go unseen", "src/nimbus/turn.c",
+        "if (!other->is_republished)", "if (other->position < 0)"),
+    Bug("NimBus hand-over: a stop in a drain leaves no request", "src/nimbus/drain.c",
+        "TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);", "TG_DO_WAKE | TG_DO_COMPLETE);"),
 ]
 
 

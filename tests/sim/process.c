@@ -2,6 +2,7 @@
  *
  * A crash cuts its connections and takes away its inbox, and its handlers have no more effect. To
  * the rest of the world it is gone, and it is then stopped only to get its memory back. */
+#include "sim/dotnet.h"
 #include "sim/neighbours.h"
 
 #include <stdlib.h>
@@ -76,7 +77,8 @@ static sim_process *start(sim_world *world)
 
 void sim_process_start(sim_world *world)
 {
-    (void)start(world);
+    if (sim_dotnet_admits_tripgate(world))
+        (void)start(world);
 }
 
 /* It inherits the inbox's store, as of the crash or of now. */
@@ -84,6 +86,8 @@ static void start_successor(tg_timer *timer)
 {
     sim_process *old = TG_CONTAINER_OF(timer, sim_process, successor);
     old->world->processes_due--;
+    if (!sim_dotnet_admits_tripgate(old->world))
+        return;
     const sim_process *process = start(old->world);
     if (process->inbox) {
         process->inbox->rows = old->inbox->rows;

@@ -26,12 +26,15 @@ typedef enum sim_excuse {
     SIM_DUPLICATE_BY_FAULT,
     SIM_OVERLAP_BY_FAULT,
     SIM_BUFFER_FULL,
+    SIM_PASSED_BY_DOTNET,
+    SIM_RENUMBERED_BY_DOTNET,
     SIM_EXCUSE_COUNT,
 } sim_excuse;
 
 const char *sim_excuse_name(sim_excuse excuse);
 
 typedef struct sim_totals {
+    uint64_t left_out; /* seeds, for their shape */
     uint64_t steps, seconds, messages, calls, openings, crashes, reloads, digest;
     uint64_t excuses[SIM_EXCUSE_COUNT];
 } sim_totals;
@@ -53,6 +56,7 @@ typedef struct sim_report {
 typedef struct sim_request {
     uint64_t seed;
     bool trace;
+    const char *shape; /* a seed that draws another is not run; or NULL */
 } sim_request;
 
 /* seed.c: one run, drawn from the seed. A broken rule prints itself and ends the process. */

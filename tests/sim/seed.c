@@ -1,6 +1,6 @@
 /* A drawn run: the storm, the calm in which healthy messages must leave, the fresh traffic among
  * which poison must, and a surge that must fill the slots. */
-#include "sim/world.h"
+#include "sim/dotnet.h"
 
 enum {
     FRESH_PER_ROUND = 8
@@ -85,11 +85,18 @@ void sim_run_seed(const sim_request *request, sim_report *report)
     sim_world world;
     sim_world_init(&world, request, report);
     world.plan = sim_plan_draw(&world.random);
+    if (request->shape && strcmp(request->shape, sim_shape_name(world.plan.shape)) != 0) {
+        report->totals.left_out++;
+        sim_plan_fini(&world.plan);
+        return;
+    }
+    sim_dotnet_plan(&world);
     sim_world_start(&world);
     sim_faults_plan(&world);
     while (!tg_list_empty(&world.faults))
         sim_step(&world, TG_NEVER);
     sim_trace(&world, "-- the faults are over");
+    sim_dotnet_await_hand_over(&world);
     drain(&world);
     sim_stop(&world, 1); /* or it may take all the traffic that the other needs to judge poison */
     drain_poison(&world);

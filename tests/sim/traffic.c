@@ -15,6 +15,9 @@ static uint64_t number_of(void *context, const tg_message *message)
     const tg_value number = tg_message_property(message, "number");
     if (number.type != TG_TYPE_NULL)
         return number.as.u64;
+    if (tg_bytes_is(tg_message_property(message, "To").bytes, "DeferredProcessor") ||
+        tg_bytes_is(tg_message_property(message, "MessageType").bytes, "ContinuationRequest"))
+        return SIM_DRAIN_REQUEST;
     const tg_value event_id = tg_message_property(message, "EventId");
     char digits[16];
     if (event_id.type != TG_TYPE_NULL) {

@@ -1,4 +1,5 @@
 /* The clock and the turns of a run, its start and end, and how it reports. */
+#include "sim/dotnet.h"
 #include "sim/neighbours.h"
 
 #include "nimbus/nimbus.h"
@@ -74,6 +75,8 @@ const char *sim_excuse_name(sim_excuse excuse)
         [SIM_DUPLICATE_BY_FAULT] = "duplicate: a fault touched the message",
         [SIM_OVERLAP_BY_FAULT] = "overlap: a fault touched the message",
         [SIM_BUFFER_FULL] = "wait: the buffer is full, and no copy is possible",
+        [SIM_PASSED_BY_DOTNET] = "order: .NET has handled a later event already",
+        [SIM_RENUMBERED_BY_DOTNET] = "order: .NET has parked the event behind a later one",
     };
     return names[excuse];
 }
@@ -213,6 +216,7 @@ void sim_world_start(sim_world *world)
     world->settings = settings;
 
     sim_broker_start(world);
+    sim_dotnet_start(world);
     sim_neighbours_plan(world);
     for (unsigned i = 0; i < world->plan.processes; i++)
         sim_process_start(world);
@@ -221,6 +225,7 @@ void sim_world_start(sim_world *world)
 void sim_world_end(sim_world *world)
 {
     sim_stop(world, 0);
+    sim_dotnet_stop(world);
     sim_totals *totals = &world->report->totals;
     totals->steps += world->steps;
     totals->seconds += world->time.now_ns / TG_SECOND;
@@ -238,6 +243,7 @@ void sim_world_end(sim_world *world)
         sim_process_free(process);
     }
     broker_free(world->broker);
+    free(world->dotnet);
     sim_neighbours_end(world);
     SIM_CHECK(world, world->time.sched.timers == 0, "memory", "a timer outlived its owner");
     tg_sched_fini(&world->time.sched);

@@ -19,6 +19,10 @@ enum {
     SIM_KINDS = 4,          /* two sources, each with and without the victims' trait */
 };
 
+/* The tag of a NimBus ProcessDeferredRequest or ContinuationRequest, which is no copy of any
+ * message. */
+#define SIM_DRAIN_REQUEST UINT64_MAX
+
 typedef tg_policy sim_settings;
 typedef struct sim_world sim_world;
 typedef struct sim_process sim_process;
@@ -64,6 +68,9 @@ typedef struct sim_message {
     bool skipped;  /* by the operator */
     bool reported; /* to the Resolver, as anything but failed or deferred */
     struct sim_message *next_for_operator;
+    /* Its place among all that were parked, from 1: as of its first parking or .NET's latest. */
+    unsigned numbered_as;
+    bool was_numbered_by_dotnet, was_passed_by_dotnet;
 } sim_message;
 
 typedef enum sim_answer {
@@ -190,6 +197,8 @@ struct sim_world {
     unsigned message_count;
     sim_message **last_of_session;
     sim_message *for_operator;
+    struct sim_dotnet *dotnet; /* or NULL */
+    unsigned numberings;
     uint64_t scheduled; /* messages, in all entities */
     unsigned failing;   /* messages that have failed and are not resolved */
 
@@ -352,6 +361,10 @@ void sim_check_end(const sim_world *world);
 /* check_calls.c */
 
 void sim_check_call(sim_call *call);
+/* Why `later` may be called while `earlier`, of its session, is unresolved. */
+sim_excuse sim_excuse_overtaking(const sim_message *earlier, const sim_message *later);
+/* `guards_order` is whether that version holds new events back until parked ones have returned. */
+void sim_check_dotnet_call(const sim_world *world, const sim_message *event, bool guards_order);
 void sim_note_finish(const sim_call *call);
 void sim_check_transition(const tg_transition *transition, void *context);
 void sim_check_memory(const sim_core *core);

@@ -1,5 +1,5 @@
-/* NimBus's JSON, judged by Jansson. The input is read as any JSON, as an envelope, as session state
- * and as a rule of --nimbus-retry. */
+/* The input is read as any JSON, where Jansson judges our reader; as a NimBus envelope and a
+ * structured CloudEvent; as session state; and as a rule of --nimbus-retry. */
 #include "amqp/rewrite.h"
 #include "base/json_reader.h"
 #include "fuzz.h"
@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-/* Like .NET, we take a byte order mark, bytes that are not UTF-8 and half a surrogate pair. */
+/* We take a byte order mark, bytes that are not UTF-8 and half a surrogate pair. */
 static bool is_beyond_jansson(tg_bytes text, const json_error_t *error)
 {
     const enum json_error_code code = json_error_code(error);
@@ -48,7 +48,7 @@ static void check_string(tg_bytes text, const json_t *theirs)
     tg_buf_fini(&storage);
 }
 
-static void check_envelope(tg_bytes body, bool is_json)
+static void check_message(tg_bytes body, const char *content_type)
 {
     static const char *const properties[][2] = {
         {"MessageType", "EventRequest"}, {"EventId", "e"}, {"From", "a"}, {"To", "b"}};
@@ -56,24 +56,22 @@ static void check_envelope(tg_bytes body, bool is_json)
     for (size_t i = 0; i < TG_COUNT_OF(properties); i++)
         entries[i] = (tg_map_edit){TG_APPLICATION_PROPERTIES, properties[i][0],
                                    tg_string_value(tg_bytes_of(properties[i][1]))};
+    const tg_field_edit type = {TG_FIELD_CONTENT_TYPE,
+                                {.type = TG_TYPE_SYMBOL, .bytes = tg_bytes_of(content_type)}};
     tg_buf encoded = {0};
     tg_message_rewrite(&(tg_message){0},
-                       &(tg_rewrite){NULL, 0, entries, TG_COUNT_OF(entries), body}, &encoded);
+                       &(tg_rewrite){&type, 1, entries, TG_COUNT_OF(entries), body}, &encoded);
     char *fenced = fuzz_fence(tg_buf_bytes(&encoded));
     tg_message message;
     TG_ASSERT(tg_message_parse(&message, (tg_bytes){fenced, encoded.len}, NULL));
     tg_nimbus_inbound in = {0};
-    tg_error error;
-    if (tg_nimbus_inbound_read(&in, &message, &error)) {
-        /* Responses quote this part as it is. */
-        if (is_json && in.event_content.data)
-            fuzz_check_json(in.event_content);
-        if (!tg_nimbus_inbound_flaw(&in))
-            json_decref(check_syntax(in.event_json));
-    } else {
-        TG_ASSERT(!is_json || strstr(error.text, "not in the shape"));
+    if (tg_nimbus_inbound_read(&in, &message, NULL) && !tg_nimbus_inbound_flaw(&in)) {
+        tg_nimbus_event event = {0};
+        tg_nimbus_unwrap(&event, &in, &message, "EventTypeId");
+        TG_ASSERT(tg_bytes_equal(tg_message_body(&event.message), in.event_json));
+        tg_buf_fini(&event.storage);
     }
-    tg_nimbus_inbound_trim(&in, 0);
+    tg_nimbus_inbound_fini(&in);
     tg_message_fini(&message);
     free(fenced);
     tg_buf_fini(&encoded);
@@ -87,7 +85,7 @@ static void check_state(tg_bytes stored)
     tg_buf written = {0};
     tg_nimbus_state_write(&state, &written);
     TG_ASSERT(tg_nimbus_state_read(&again, tg_buf_bytes(&written), NULL));
-    TG_ASSERT(state.parked == again.parked && state.next_sequence == again.next_sequence);
+    TG_ASSERT(state.parked == again.parked && state.next_position == again.next_position);
     TG_ASSERT(tg_bytes_equal(state.blocked_event, again.blocked_event));
     TG_ASSERT(!state.blocked_event.data ||
               tg_bytes_equal(state.blocked_message, again.blocked_message));
@@ -119,7 +117,8 @@ void fuzz(tg_bytes input)
 {
     json_t *tree = check_syntax(input);
     check_string(input, tree);
-    check_envelope(input, tree != NULL);
+    check_message(input, "application/json");
+    check_message(input, TG_CLOUDEVENT_JSON_TYPE);
     check_state(input);
     check_rule(input);
     json_decref(tree);

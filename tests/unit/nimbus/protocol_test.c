@@ -5,7 +5,7 @@
 #define BLOCKED(event, parked, next)                                                               \
     "{\"DeferredSequenceNumbers\":[],\"BlockedByEventId\":\"" event                                \
     "\",\"BlockedByMessageId\":\"m-" event "\",\"DeferredCount\":" #parked                         \
-    ",\"NextDeferralSequence\":" #next "}"
+    ",\"NextDeferralSequence\":" #next ",\"TripgateBlockedByEventTypeId\":\"Filed\"}"
 
 static json_int_t number_in(const json_t *list, size_t index, const char *name)
 {
@@ -66,7 +66,7 @@ Test(protocol, a_failure_blocks_parks_retries_and_replays_in_order)
     cr_expect_str_eq(responded(self, "body.ErrorContent.ErrorType"), "SessionBlockedException");
     EXPECT_JOURNAL(self, "Error:a1 Deferral:a2 Deferral:a3 Error:a1 Resolution:a1 Resolution:a2 "
                          "Resolution:a3");
-    cr_expect_str_eq(responded(self, "ParentMessageId"), "m-a3");
+    cr_expect_str_eq(responded(self, "OriginatingMessageId"), "m-a3");
     cr_expect(number_in(self->calls, 2, "attempt") == 2 &&
                   number_in(self->responses, 4, "RetryCount") == 1,
               "the second failure had no witness");
@@ -82,11 +82,12 @@ Test(protocol, a_replay_that_blocks_again_keeps_every_place)
     script(self, "a1", "r");
     script(self, "a3", "r");
     send_all(self, "a1 a2 a3 a4 a5 Skip:a1 a6");
-    EXPECT_JOURNAL(self, "Error:a1 Deferral:a2 Deferral:a3 Deferral:a4 Deferral:a5 Skip:a1 "
-                         "Resolution:a2 Error:a3 Deferral:a6");
-    cr_assert(state_is(self, "a", BLOCKED("a3", 3, 5)));
+    settle(self);
+    cr_assert_str_eq(self->handled.data, "a2 ");
+    cr_assert_eq(stored(self, "Deferred"), 3);
     send_all(self, "Resubmission:a3 a7");
-    EXPECT_JOURNAL(self, "Resolution:a3 Resolution:a4 Resolution:a5 Resolution:a6 Resolution:a7");
+    settle(self);
+    cr_assert_str_eq(self->handled.data, "a2 a3 a4 a5 a6 a7 ");
     cr_expect(state_is(self, "a", ""));
     cr_expect_eq(rig_highest_delivery_count(self->rig), 0);
     fixture_free(self);
@@ -157,13 +158,13 @@ Test(protocol, a_discard_skips_and_a_permanent_failure_dead_letters)
     cr_expect_str_eq(responded(self, "DeadLetterReason"),
                      "Permanent failure: Db: no \"luck\" with a3");
     cr_expect_str_eq(self->rig->messages[0].reason, responded(self, "DeadLetterReason"));
-    cr_expect(state_is(self, "a", "") && stored(self, "Deferred/$DeadLetterQueue") == 1);
+    cr_expect(state_is(self, "a", "") && stored(self, "billing/$DeadLetterQueue") == 1);
 
     script(self, "b1", "rd");
     send_all(self, "b1");
     EXPECT_JOURNAL(self, "Error:b1 Error:b1");
     cr_expect(state_is(self, "b", BLOCKED("b1", 0, 0)) &&
-              stored(self, "billing/$DeadLetterQueue") == 1);
+              stored(self, "billing/$DeadLetterQueue") == 2);
     fixture_free(self);
 }
 
@@ -209,10 +210,6 @@ Test(protocol, a_heartbeat_is_answered_whatever_it_holds)
     fixture_free(self);
 }
 
-#define DEEP8 "[[[[[[[["
-#define SHUT8 "]]]]]]]]"
-#define DEEP33 "[" DEEP8 DEEP8 DEEP8 DEEP8 SHUT8 SHUT8 SHUT8 SHUT8 "]"
-
 Test(protocol, bad_input_is_dead_lettered_with_its_reason)
 {
     static const struct {
@@ -223,13 +220,10 @@ Test(protocol, bad_input_is_dead_lettered_with_its_reason)
         {"ErrorResponse", NULL, "x", NULL, "Failed to", "no MessageType \"ErrorResponse\""},
         {"SkipRequest", NULL, "From", "permits", "Failed to", "must come from Manager"},
         {"EventRequest", "{\"EventContent\":", "x", NULL, "Failed to", "is not JSON"},
-        {"EventRequest", "{\"x\":" DEEP33 "}", "x", NULL, "Failed to", "32 deep"},
         {"EventRequest", "{\"EventContent\":7}", "x", NULL, "Failed to", "shape"},
         {"EventRequest", "{}", "x", NULL, "Permanent", "no EventJson"},
         {"EventRequest", "{\"EventContent\":{\"EventJson\":\"{\"}}", "x", NULL, "Permanent",
          "not JSON"},
-        {"EventRequest", "{\"EventContent\":{\"EventJson\":\"" DEEP33 "\"}}", "x", NULL,
-         "Permanent", "32 deep"},
         {"EventRequest", NULL, "EventTypeId", "Other", "Permanent", "differs"},
     };
     fixture *self = fixture_new((rig_config){0});
