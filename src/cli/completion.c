@@ -17,13 +17,13 @@ typedef struct dialect {
 
 static bool takes_path(const tg_option_info *flag)
 {
-    return strcmp(flag->argument, "PATH") == 0;
+    return strcmp(flag->argument, "PATH") == 0 || strcmp(flag->argument, "FILE") == 0;
 }
 
 /* Placeholders are in capitals, so anything else spells out the values. */
 static bool takes_choice(const tg_option_info *flag)
 {
-    const size_t length = strspn(flag->argument, "abcdefghijklmnopqrstuvwxyz0123456789-|");
+    const size_t length = strspn(flag->argument, "abcdefghijklmnopqrstuvwxyz0123456789.-|");
     return length > 0 && !flag->argument[length];
 }
 

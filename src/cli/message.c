@@ -8,11 +8,20 @@ enum {
     BODY_SHOWN_MAX = 1024
 };
 
-/* What is not UTF-8 shows in JSON as the replacement character. */
+static size_t count_replacement_characters(tg_bytes text)
+{
+    size_t count = 0;
+    for (size_t i = 0; i + 3 <= text.len; i++)
+        count += memcmp(text.data + i, "\xef\xbf\xbd", 3) == 0;
+    return count;
+}
+
+/* What is not UTF-8 shows in JSON as a replacement character that the bytes did not have. */
 static bool is_text(tg_bytes bytes)
 {
     char *json = cli_json_of((tg_value){TG_TYPE_STRING, .bytes = bytes});
-    const bool intact = !strstr(json, "\xef\xbf\xbd");
+    const bool intact =
+        count_replacement_characters(cli_string(json).bytes) == count_replacement_characters(bytes);
     free(json);
     return intact;
 }

@@ -139,6 +139,7 @@ static void log_line(tg_child *child, tg_bytes line)
         .unix_ms = tg_sched_unix_ms(parent->sched),
         .level = TG_LOG_INFO,
         .core = log->core,
+        .route = log->route,
         .event = "handler_output",
         .text = text,
         .suppressed = parent->lines_dropped,

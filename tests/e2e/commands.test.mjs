@@ -208,6 +208,8 @@ describe('send and peek', { concurrency: 2 }, () => {
     const [first, second] = await tripgate.json(`peek --source q${DEAD}`);
     assert.deepEqual([first.id, first.body, first.properties[evil]], [evil, evil, evil]);
     assert.equal(second.body_base64, binaryBody.toString('base64'));
+    await bury('q', [{ body: Buffer.from('a\ufffdb') }]);
+    assert.equal((await tripgate.json(`peek --source q${DEAD}`))[2].body, 'a\ufffdb');
   });
 });
 

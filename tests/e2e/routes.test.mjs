@@ -51,7 +51,7 @@ describe('routes', { concurrency: 3 }, () => {
     const tripgate = await estate(t, { address: bus.address.replace(bus.port, relay.port) }, {
       pair: { source: ['a', 'b'], handler: `${service.url}/pair` },
       ordered: { source: 's', sessions: true, handler: `${service.url}/ordered` },
-      other: { url: plain.address, source: 'p', handler: 'exec:true', 'dead-letter': 'reject' },
+      other: { url: plain.address, source: 'p', handler: 'exec:echo hello', 'dead-letter': 'reject' },
     }, { cores: 1 });
     await tripgate.until(async () => (await request(tripgate.port, '/readyz')).status === 200);
     assert.equal(relay.connections, 1);
@@ -75,6 +75,7 @@ describe('routes', { concurrency: 3 }, () => {
     assert.match((await tripgate.attempt('dlq purge --yes')).stderr, /several routes: name one with --route/);
     assert.equal(await tripgate.stop(), 0);
     assert.deepEqual(tripgate.logged('stopped').map(({ route }) => route), ['pair', 'ordered', 'other']);
+    assert.equal(tripgate.logged('handler_output')[0].route, 'other');
   });
 
   test('an outage, a hang and a missing queue each stay within their route', async (t) => {

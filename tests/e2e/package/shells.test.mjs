@@ -22,6 +22,8 @@ const CASES = [
   ['run --breaker=ob', '--breaker=observe'],
   [`check --ca-file ${home}/au`, FILE],
   [`run --password-file ${home}/au`, FILE],
+  [`run --config ${home}/au`, FILE],
+  ['run --http-version 1', '1.1'],
   ['run --dry', '--dry'],
   [`run --source ${home}/au`, `${home}/au`],
 ];
