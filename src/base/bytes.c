@@ -27,6 +27,18 @@ tg_bytes tg_bytes_trim(tg_bytes bytes)
     return bytes;
 }
 
+tg_bytes tg_bytes_take_until(tg_bytes *rest, const char *separators)
+{
+    const size_t count = strlen(separators);
+    tg_bytes taken = {rest->data, 0};
+    while (taken.len < rest->len && !memchr(separators, taken.data[taken.len], count))
+        taken.len++;
+    *rest = taken.len < rest->len
+                ? (tg_bytes){taken.data + taken.len + 1, rest->len - taken.len - 1}
+                : (tg_bytes){0};
+    return taken;
+}
+
 tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit)
 {
     if (bytes.len <= limit)

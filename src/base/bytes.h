@@ -38,6 +38,10 @@ bool tg_bytes_is_nocase(tg_bytes bytes, const char *text);
 /* Without the ASCII white space at either end. */
 tg_bytes tg_bytes_trim(tg_bytes bytes);
 
+/* Returns what precedes the first of `separators`, and leaves what follows it in `rest`. Without
+ * one it returns everything, and `rest` becomes absent. */
+tg_bytes tg_bytes_take_until(tg_bytes *rest, const char *separators);
+
 /* At most `limit` bytes, never ending inside a UTF-8 character. */
 tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit);
 

@@ -1,6 +1,7 @@
 #include "base/json_reader.h"
 
 #include <endian.h>
+#include <openssl/asn1.h>
 
 enum {
     HIGH_SURROGATE = 0xd800,
@@ -110,16 +111,6 @@ static int32_t take_code_point(tg_json *json)
     return 0x10000 + ((unit - HIGH_SURROGATE) << 10) + (low - LOW_SURROGATE);
 }
 
-static char *put_utf8(char *out, uint32_t point)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    unsigned more = (unsigned)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    *out++ = (char)(leads[more] | point >> 6 * more);
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (point >> 6 * more & 0x3f));
-    return out;
-}
-
 /* Reads a string from just past its opening quote. With `decodes`, the text is written to `out`,
  * which has room for all the remaining input, and its end is returned. */
 static inline __attribute__((always_inline)) char *scan_string(tg_json *json, bool decodes,
@@ -150,7 +141,8 @@ static inline __attribute__((always_inline)) char *scan_string(tg_json *json, bo
             const int32_t point = take_code_point(json);
             if (point < 0)
                 break;
-            out = decodes ? put_utf8(out, (uint32_t)point) : out;
+            if (decodes)
+                out += UTF8_putc((uint8_t *)out, 4, (unsigned long)point);
             at = json->at;
             continue;
         } else if ((uint8_t)next < ' ') {

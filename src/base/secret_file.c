@@ -18,15 +18,13 @@ tg_bytes tg_setting_unwrap(tg_bytes text)
     return text;
 }
 
-/* Reads one byte past the limit. Returns an errno value. */
-static int read_file(const char *path, tg_buf *contents)
+int tg_secret_file_load(const char *path, size_t limit, tg_buf *contents)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return errno;
     (void)setvbuf(file, NULL, _IONBF, 0); /* or a copy of the secret would stay in its buffer */
-    const size_t size = TG_SECRET_FILE_MAX + 1;
-    contents->len = fread(tg_buf_reserve(contents, size), 1, size, file);
+    contents->len = fread(tg_buf_reserve(contents, limit + 1), 1, limit + 1, file);
     const int failure = ferror(file) ? errno : 0;
     (void)fclose(file);
     return failure;
@@ -35,7 +33,7 @@ static int read_file(const char *path, tg_buf *contents)
 char *tg_secret_file_read(const char *path, tg_error *error)
 {
     tg_buf contents = {0};
-    const int failure = read_file(path, &contents);
+    const int failure = tg_secret_file_load(path, TG_SECRET_FILE_MAX, &contents);
     tg_bytes text = tg_buf_bytes(&contents);
     if (tg_bytes_starts_with(text, BYTE_ORDER_MARK))
         text = (tg_bytes){text.data + strlen(BYTE_ORDER_MARK), text.len - strlen(BYTE_ORDER_MARK)};

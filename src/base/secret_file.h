@@ -10,6 +10,10 @@
  * put around it. Spaces inside the quotes stay. */
 tg_bytes tg_setting_unwrap(tg_bytes text);
 
+/* Fills the empty `contents`, for tg_secret_buf_fini(), with at most `limit` + 1 bytes of the file,
+ * so that a longer file shows. Returns an errno value. */
+int tg_secret_file_load(const char *path, size_t limit, tg_buf *contents);
+
 /* The text of a UTF-8 file, for tg_secret_free(); NULL on failure. The error does not quote the
  * path, in case the secret itself was given in its place. */
 TG_MUST_USE char *tg_secret_file_read(const char *path, tg_error *error);

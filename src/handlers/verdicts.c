@@ -189,14 +189,6 @@ tg_verdict tg_verdict_explain(tg_delivery *delivery, tg_verdict verdict, tg_byte
 }
 
 /* Takes what comes before `separator`, or everything, which leaves `rest` absent. */
-static tg_bytes take_until(tg_bytes *rest, char separator)
-{
-    const char *end = rest->len ? memchr(rest->data, separator, rest->len) : NULL;
-    const tg_bytes taken = {rest->data, end ? (size_t)(end - rest->data) : rest->len};
-    *rest = end ? (tg_bytes){end + 1, rest->len - taken.len - 1} : (tg_bytes){0};
-    return tg_bytes_trim(taken);
-}
-
 /* Up to three digits, of which the last ones may be x, read as `wildcard`. */
 static unsigned read_status(const numbering *numbers, tg_bytes text, unsigned wildcard)
 {
@@ -218,7 +210,7 @@ static unsigned read_status(const numbering *numbers, tg_bytes text, unsigned wi
 static bool apply_range(map_builder *builder, tg_bytes range, tg_verdict verdict, tg_error *error)
 {
     tg_bytes rest = range;
-    const tg_bytes from = take_until(&rest, '-');
+    const tg_bytes from = tg_bytes_trim(tg_bytes_take_until(&rest, "-"));
     const unsigned first = read_status(builder->numbers, from, 0);
     const unsigned last = read_status(builder->numbers, rest.data ? tg_bytes_trim(rest) : from, 9);
     if (last == NO_STATUS || last < first)
@@ -238,11 +230,11 @@ static bool apply_range(map_builder *builder, tg_bytes range, tg_verdict verdict
 static bool apply_rules(map_builder *builder, tg_bytes rules, tg_error *error)
 {
     while (tg_bytes_trim(rules).len) {
-        tg_bytes ranges = take_until(&rules, '=');
+        tg_bytes ranges = tg_bytes_trim(tg_bytes_take_until(&rules, "="));
         if (!rules.data)
             return tg_fail(error, TG_ERROR_INVALID, "'%.*s' is not STATUS=VERDICT, such as %s",
                            TG_BYTES_ARGS(tg_bytes_cut(ranges, 40)), builder->numbers->example);
-        const tg_bytes name = take_until(&rules, ',');
+        const tg_bytes name = tg_bytes_trim(tg_bytes_take_until(&rules, ","));
         tg_verdict verdict = TG_RETRY;
         if (!tg_verdict_parse(name, &verdict))
             return tg_fail(error, TG_ERROR_INVALID,
@@ -250,7 +242,8 @@ static bool apply_rules(map_builder *builder, tg_bytes rules, tg_error *error)
                            "dead-letter, discard, handoff or cancelled",
                            TG_BYTES_ARGS(tg_bytes_cut(name, 40)));
         while (ranges.data)
-            if (!apply_range(builder, take_until(&ranges, ','), verdict, error))
+            if (!apply_range(builder, tg_bytes_trim(tg_bytes_take_until(&ranges, ",")), verdict,
+                             error))
                 return false;
     }
     return true;

@@ -15,16 +15,6 @@ enum {
 };
 
 /* Takes what comes before the next separator, and that too. `rest` is absent after the last. */
-static tg_bytes take_until(tg_bytes *rest, const char *separators)
-{
-    tg_bytes item = {rest->data, 0};
-    while (item.len < rest->len && !strchr(separators, item.data[item.len]))
-        item.len++;
-    *rest = item.len < rest->len ? (tg_bytes){item.data + item.len + 1, rest->len - item.len - 1}
-                                 : (tg_bytes){0};
-    return item;
-}
-
 static bool means(tg_bytes text, tg_bytes word)
 {
     static const char *const synonyms[][2] = {{"warn", "warning"}, {"io_uring", "uring"}};
@@ -64,7 +54,7 @@ static bool store_word(void *field, const tg_option *option, tg_bytes text, tg_e
     const char *words = words_of(option);
     uint64_t position = 0;
     for (tg_bytes rest = tg_bytes_of(words); rest.data; position++) {
-        if (means(text, take_until(&rest, "|"))) {
+        if (means(text, tg_bytes_take_until(&rest, "|"))) {
             put_integer(field, option->size, position);
             return true;
         }
@@ -124,8 +114,8 @@ static bool store_cpus(cpu_set_t *field, tg_bytes text, tg_error *error)
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
     for (tg_bytes rest = text; rest.data;) {
-        tg_bytes range = take_until(&rest, ",");
-        const tg_bytes from = take_until(&range, "-");
+        tg_bytes range = tg_bytes_take_until(&rest, ",");
+        const tg_bytes from = tg_bytes_take_until(&range, "-");
         uint64_t first = 0;
         uint64_t last = 0;
         if (!tg_count_parse(from, &first, NULL) ||
@@ -159,7 +149,7 @@ static bool store_list(tg_strings *list, const tg_option *option, tg_bytes text,
     const size_t before = list->count;
     bool empty = true;
     for (tg_bytes rest = text; rest.data && list->count <= TG_OPTION_REPEATS_MAX;) {
-        tg_bytes item = take_until(&rest, separators);
+        tg_bytes item = tg_bytes_take_until(&rest, separators);
         if (*separators)
             item = tg_setting_unwrap(item);
         if (*separators && item.len == 0)
@@ -278,7 +268,7 @@ void tg_option_show(const tg_options *options, const tg_option *option, char *te
     } else if (option->kind == TG_OPTION_SWITCH || option->kind == TG_OPTION_CHOICE) {
         tg_bytes rest = tg_bytes_of(words_of(option));
         for (uint64_t i = 0; i <= get_integer(field, option->size); i++)
-            shown = take_until(&rest, "|");
+            shown = tg_bytes_take_until(&rest, "|");
     } else if (option->kind == TG_OPTION_TEXT) {
         shown = tg_bytes_of(*(char *const *)field);
     } else if (option->kind == TG_OPTION_COUNT) {

@@ -2,9 +2,9 @@
 #include "options/yaml_file.h"
 
 #include "base/secret.h"
+#include "base/secret_file.h"
 #include "base/units.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -36,14 +36,7 @@ bool tg_yaml_fail(const tg_yaml *yaml, const yaml_node_t *node, tg_error *error,
 
 static bool read_file(const char *path, tg_buf *contents, tg_error *error)
 {
-    FILE *file = fopen(path, "re");
-    int failure = file ? 0 : errno;
-    if (file) {
-        (void)setvbuf(file, NULL, _IONBF, 0);
-        contents->len = fread(tg_buf_reserve(contents, FILE_MAX + 1), 1, FILE_MAX + 1, file);
-        failure = ferror(file) ? errno : 0;
-        (void)fclose(file);
-    }
+    const int failure = tg_secret_file_load(path, FILE_MAX, contents);
     if (failure)
         return tg_fail(error, TG_ERROR_INVALID, "cannot read %s: %s", path, tg_errno_text(failure));
     return contents->len <= FILE_MAX || tg_fail(error, TG_ERROR_INVALID, "%s is longer than %s",
@@ -183,9 +176,7 @@ const yaml_node_t *tg_yaml_load(tg_yaml *yaml, const char *path, tg_error *error
                  fail_syntax(yaml, &parser, tg_buf_bytes(&contents), error);
         end_parsing(&parser);
     }
-    if (contents.data)
-        explicit_bzero(contents.data, contents.len);
-    tg_buf_fini(&contents);
+    tg_secret_buf_fini(&contents);
     return loaded ? yaml_document_get_root_node(&yaml->document) : NULL;
 }
 

@@ -1,9 +1,9 @@
 #include "server.h"
 
+#include "base/url.h"
 #include "broker/nimbus.h"
 #include "port.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -274,14 +274,6 @@ void lg_server_report_to(lg_server *server, lg_ledger *ledger)
     server->ledger = ledger;
 }
 
-static void print_escaped(tg_buf *out, const char *text, char terminator)
-{
-    char *escaped = curl_easy_escape(NULL, text, 0);
-    TG_ASSERT(escaped != NULL);
-    tg_buf_printf(out, "%s%c", escaped, terminator);
-    curl_free(escaped);
-}
-
 void lg_server_print(const lg_server *server, tg_buf *out)
 {
     const broker_config *config = &server->settings->broker;
@@ -289,8 +281,10 @@ void lg_server_print(const lg_server *server, tg_buf *out)
     if (config->plain) {
         tg_buf_printf(out, "%s://", server->tls ? "amqps" : "amqp");
         if (config->key_count > 0) {
-            print_escaped(out, key->name, ':');
-            print_escaped(out, key->secret, '@');
+            tg_url_escape(out, key->name);
+            tg_buf_printf(out, ":");
+            tg_url_escape(out, key->secret);
+            tg_buf_printf(out, "@");
         }
         lg_port_print(server->port, config->hostname, out);
         return;

@@ -2,9 +2,9 @@
 
 #include "base/flags.h"
 #include "base/units.h"
+#include "base/url.h"
 #include "values.h"
 
-#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -202,22 +202,11 @@ static bool asks_for_help(const char *argument)
 
 /* ---- Flags together ---- */
 
-static bool is_loopback(const char *host)
-{
-    struct in_addr v4;
-    struct in6_addr v6;
-    if (inet_pton(AF_INET, host, &v4) == 1)
-        return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    if (inet_pton(AF_INET6, host, &v6) == 1)
-        return IN6_IS_ADDR_LOOPBACK(&v6);
-    return tg_bytes_is_nocase(tg_bytes_of(host), "localhost");
-}
-
 static bool complete_keys(lg_settings *settings, tg_error *error)
 {
     broker_config *config = &settings->broker;
     if (config->key_count == 0) {
-        if (!is_loopback(settings->listen.host))
+        if (!tg_host_is_loopback(settings->listen.host))
             return tg_fail(error, TG_ERROR_INVALID,
                            "--listen: %s is not loopback, so choose a --key NAME:SECRET",
                            settings->listen.host);

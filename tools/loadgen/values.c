@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "base/url.h"
-#include "load/text.h"
+#include "load/outage.h"
 
 #include <stdlib.h>
 
@@ -134,8 +134,8 @@ bool lg_read_outage(void *field, const char *text, tg_error *error)
 bool lg_read_key(void *field, const char *text, tg_error *error)
 {
     lg_settings *settings = field;
-    tg_bytes name = tg_bytes_of(text);
-    const tg_bytes secret = lg_split(&name, ':');
+    tg_bytes secret = tg_bytes_of(text);
+    const tg_bytes name = tg_bytes_take_until(&secret, ":");
     if (name.len == 0 || secret.len == 0)
         return tg_fail(error, TG_ERROR_INVALID, "give a name and a secret, as NAME:SECRET");
     if (settings->broker.key_count == LG_MAX_KEYS)

@@ -32,28 +32,15 @@ bool broker_strip_suffix(tg_bytes *text, const char *suffix)
     return true;
 }
 
-tg_bytes broker_split(tg_bytes *rest, char separator)
-{
-    tg_bytes first = *rest;
-    const char *found = first.len > 0 ? memchr(first.data, separator, first.len) : NULL;
-    if (!found) {
-        *rest = TG_LITERAL("");
-        return first;
-    }
-    first.len = (size_t)(found - first.data);
-    *rest = (tg_bytes){found + 1, rest->len - first.len - 1};
-    return first;
-}
-
 /* Takes the scheme and authority off `address`, and returns the authority. */
 static tg_bytes strip_authority(tg_bytes *address)
 {
     tg_bytes rest = *address;
-    broker_split(&rest, ':');
+    tg_bytes_take_until(&rest, ":");
     if (!broker_strip_prefix(&rest, "//"))
         return TG_LITERAL("");
     *address = rest;
-    return broker_split(address, '/');
+    return tg_bytes_take_until(address, "/");
 }
 
 tg_bytes broker_path_of(tg_bytes address)
@@ -67,7 +54,7 @@ tg_bytes broker_path_of(tg_bytes address)
 tg_bytes broker_host_of(tg_bytes address)
 {
     tg_bytes authority = strip_authority(&address);
-    return broker_split(&authority, broker_strip_prefix(&authority, "[") ? ']' : ':');
+    return tg_bytes_take_until(&authority, broker_strip_prefix(&authority, "[") ? "]" : ":");
 }
 
 bool broker_path_covers(tg_bytes scope, tg_bytes path)

@@ -19,7 +19,4 @@ bool broker_path_covers(tg_bytes scope, tg_bytes path);
 bool broker_strip_prefix(tg_bytes *text, const char *prefix);
 bool broker_strip_suffix(tg_bytes *text, const char *suffix);
 
-/* Returns what precedes the first `separator`, or everything, and leaves what follows in `rest`. */
-tg_bytes broker_split(tg_bytes *rest, char separator);
-
 #endif

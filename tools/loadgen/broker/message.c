@@ -249,11 +249,6 @@ static void apply(broker_message *message, const tg_rewrite *rewrite)
     tg_buf_fini(&after);
 }
 
-static bool is_text(tg_value value)
-{
-    return value.type == TG_TYPE_STRING || value.type == TG_TYPE_SYMBOL;
-}
-
 void broker_message_amend(broker_message *message, tg_value properties, tg_bytes reason,
                           tg_bytes description)
 {
@@ -267,7 +262,7 @@ void broker_message_amend(broker_message *message, tg_value properties, tg_bytes
     tg_value key;
     tg_value value;
     while (count < entries && tg_items_next(&items, &key) && tg_items_next(&items, &value)) {
-        if (!is_text(key))
+        if (!tg_value_is_text(key))
             continue;
         tg_strings_add(&keys, key.bytes);
         edits[count] = (tg_map_edit){TG_APPLICATION_PROPERTIES, keys.items[count], value};

@@ -5,11 +5,9 @@
 
 #include "amqp/encode.h"
 #include "amqp/rewrite.h"
+#include "base/hash.h"
 #include "broker/broker.h"
 #include "broker/tree.h"
-
-#define uthash_fatal(what) tg_panic(__FILE__, __LINE__, what)
-#include <uthash.h>
 
 enum {
     BROKER_NAME_MAX = 260,

@@ -101,7 +101,7 @@ bool broker_switch_store(broker_switches *switches, const broker_switch *entry, 
 bool broker_switch_set(broker_switches *switches, const char *assignment, tg_error *error)
 {
     tg_bytes value = tg_bytes_of(assignment);
-    tg_bytes name = tg_bytes_trim(broker_split(&value, '='));
+    tg_bytes name = tg_bytes_trim(tg_bytes_take_until(&value, "="));
     const broker_switch *entry = broker_switch_table;
     while (entry->name && !tg_flag_name_is(name, entry->name))
         entry++;

@@ -112,8 +112,8 @@ static bool parse_sas(tg_bytes token, sas_fields *fields)
         return false;
     *fields = (sas_fields){0};
     while (token.len > 0) {
-        tg_bytes value = broker_split(&token, '&');
-        tg_bytes name = broker_split(&value, '=');
+        tg_bytes value = tg_bytes_take_until(&token, "&");
+        tg_bytes name = tg_bytes_take_until(&value, "=");
         if (tg_bytes_is(name, "sr"))
             fields->resource = value;
         else if (tg_bytes_is(name, "sig"))
@@ -223,8 +223,8 @@ bool broker_verify_jwt(const broker_config *config, tg_bytes token, tg_bytes aud
                        int64_t now_ms, broker_claims *claims, tg_error *error)
 {
     tg_bytes signature = token;
-    tg_bytes header = broker_split(&signature, '.');
-    tg_bytes payload = broker_split(&signature, '.');
+    tg_bytes header = tg_bytes_take_until(&signature, ".");
+    tg_bytes payload = tg_bytes_take_until(&signature, ".");
     if (token.len > TOKEN_MAX || signature.len == 0)
         return malformed(error);
     tg_bytes text = {token.data, header.len + 1 + payload.len};

@@ -1,7 +1,6 @@
 #include "load/outage.h"
 
 #include "base/units.h"
-#include "load/text.h"
 
 #include <stdlib.h>
 
@@ -26,10 +25,10 @@ bool lg_fault_parse(tg_bytes text, lg_fault *fault, tg_error *error)
 
 bool lg_script_add(lg_script *script, tg_bytes text, tg_error *error)
 {
-    tg_bytes start = text;
-    const tg_bytes fault = lg_split(&start, '=');
-    const tg_bytes period = lg_split(&start, '/');
-    const tg_bytes span = lg_split(&start, '+');
+    tg_bytes fault = text;
+    tg_bytes period = tg_bytes_take_until(&fault, "=");
+    tg_bytes span = tg_bytes_take_until(&period, "/");
+    const tg_bytes start = tg_bytes_take_until(&span, "+");
     if (!fault.data || !span.data)
         return tg_fail(error, TG_ERROR_INVALID,
                        "\"%.*s\" is not START+SPAN[/PERIOD]=FAULT, such as 2s+5s=500",

@@ -4,6 +4,9 @@
 
 #include "base/bytes.h"
 
+/* The limit of every duration, which keeps sums of times far from overflow. */
+#define LG_LONGEST_NS (TG_MINUTE * 60 * 24 * 365)
+
 /* One of these, or the HTTP status to answer with. */
 typedef unsigned lg_fault;
 enum {
