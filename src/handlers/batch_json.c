@@ -168,3 +168,31 @@ tg_verdict tg_batch_read_results(tg_delivery *call, tg_bytes reply)
     return says_nothing(tg_bytes_trim(reply)) ? TG_COMPLETE
                                               : tg_batch_read_results_as(&form, call, reply);
 }
+
+/* Reads up to the value of the next object's member `wanted`, if it has one. */
+static bool find_member(tg_json *json, const char *wanted)
+{
+    if (!tg_json_enter(json))
+        return false;
+    for (tg_bytes name; tg_json_next_member(json, &name); (void)tg_json_skip(json))
+        if (tg_json_name_is(name, wanted))
+            return true;
+    return false;
+}
+
+/* Ordinary services have "results" too, so the first must have an index and one of our verdicts. */
+tg_verdict tg_batch_refuse_results(tg_delivery *call, tg_bytes reply)
+{
+    if (TG_LIKELY(reply.len == 0 || !mentions(reply, "\"verdict\"")))
+        return TG_COMPLETE;
+    tg_json json = tg_json_of(reply);
+    if (!find_member(&json, "results") || !tg_json_enter_array(&json) || !tg_json_next_item(&json))
+        return TG_COMPLETE;
+    tg_json same = json;
+    tg_verdict verdict = TG_RETRY;
+    if (!find_member(&same, "index") || !find_member(&json, "verdict") ||
+        !tg_verdict_parse(tg_json_unquoted(tg_json_skip(&json)), &verdict))
+        return TG_COMPLETE;
+    return tg_delivery_fail(call, TG_RETRY, "BadReply",
+                            "the handler answered with a batch's results: give --batch");
+}

@@ -20,6 +20,11 @@ TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_propert
  * TG_RETRY with a cause on the call. */
 tg_verdict tg_batch_read_results(tg_delivery *call, tg_bytes reply);
 
+/* For the reply to a call that was no batch, of which the start is enough. A handler that names an
+ * exception took the message for an array, and has not handled it: that is TG_RETRY, with a cause
+ * on the call. Any other reply is TG_COMPLETE. */
+tg_verdict tg_batch_refuse_results(tg_delivery *call, tg_bytes reply);
+
 /* Describes the reply of a protocol that names its members and verdicts differently, such as
  * Dapr. */
 typedef struct tg_results_form {

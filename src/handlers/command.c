@@ -119,6 +119,8 @@ tg_verdict tg_command_judge_answer(tg_delivery *delivery, tg_bytes answer, tg_ve
         free(quote);
         return TG_RETRY;
     }
+    if (tg_verdict_completes(verdict) && tg_batch_refuse_results(delivery, answer) != TG_COMPLETE)
+        return TG_RETRY;
     return tg_verdict_explain(delivery, verdict, answer);
 }
 

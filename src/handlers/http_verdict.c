@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "call/builtin.h"
 #include "call/call.h"
+#include "handlers/batch_json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,18 +82,16 @@ static tg_verdict read_body(const tg_http_call *call, tg_verdict verdict)
     const tg_http_reply *reply = &call->reply;
     if (reply->status >= 300 || !tg_verdict_completes(verdict))
         return TG_COMPLETE;
-    if (reply->is_body_cut)
+    if (reply->is_body_cut && reply->body_max)
         return tg_delivery_fail(call->delivery, TG_RETRY, "BadReply", "the reply of %s is over %s",
                                 name_of(call), tg_size_text(reply->body_max).text);
-    if (!call->client->target->format->read_reply) {
-        if (reply->status != 204)
-            pass_body_on(call);
-        return TG_COMPLETE;
-    }
-    const tg_verdict read =
-        call->client->target->format->read_reply(call->delivery, tg_buf_bytes(&reply->body));
+    const tg_http_format *format = call->client->target->format;
+    const tg_verdict read = (format->read_reply ? format->read_reply : tg_batch_refuse_results)(
+        call->delivery, tg_buf_bytes(&reply->body));
     if (read != TG_COMPLETE)
         quote_body(call);
+    else if (!format->read_reply && reply->body_max && reply->status != 204)
+        pass_body_on(call);
     return read;
 }
 
@@ -108,7 +107,7 @@ static tg_verdict judge_reply(const tg_http_call *call)
         free(name);
         return verdict;
     }
-    const tg_verdict by_body = call->reply.body_max ? read_body(call, verdict) : TG_COMPLETE;
+    const tg_verdict by_body = read_body(call, verdict);
     if (TG_UNLIKELY(by_body != TG_COMPLETE))
         return by_body;
     if (TG_LIKELY(verdict == TG_COMPLETE))

@@ -79,6 +79,8 @@ for (const [io, skip] of Object.entries(ioSkips)) {
       const override = ['--verdict', '409,410=discard'];
       const { tripgate, settle } = await receiver(t, io, service.url, ...override);
       const saying = (status, headers) => ({ status, headers });
+      const results = (verdict) =>
+        ({ status: 200, body: JSON.stringify({ results: Array.from({ length: 99 }, (_, index) => ({ verdict, index })) }) });
       const ownReason = { 'Tripgate-Reason': 'NoStock', 'Tripgate-Description': 'caf\xE9 %s' };
       for (const [replies, attempts, outcome] of [
         [[500, 204], [1, 2], /accepted/],
@@ -90,6 +92,8 @@ for (const [io, skip] of Object.entries(ioSkips)) {
         [[saying(200, { 'Tripgate-Verdict': 'Dead-Letter' })], [1], /Http200/],
         [[saying(500, { 'Tripgate-Verdict': 'handoff' })], [1], /accepted/],
         [[saying(200, { 'Tripgate-Verdict': 'fine' }), 200], [1, 2], /accepted/],
+        [[results('retry'), results('dead-letter')], [1, 2], /give --batch/],
+        [[results('guilty')], [1], /accepted/],
       ]) {
         service.calls.length = 0;
         service.respond = () => replies[service.calls.length - 1];

@@ -139,6 +139,7 @@ for (const [io, skip] of Object.entries(ioSkips)) {
         [`${say('{"reason":"My","description":"%s é"}')}; exit 65`, '1', /My.*%s é|%s é.*My/],
         [say('fine'), '1 2', /BadVerdict/],
         [say('complete {"reason":'), '1 2', /BadReply/],
+        [say('complete {"results":[{"index":0,"verdict":"dead-letter"}]}'), '1 2', /give --batch/],
         [say('throttled {"retry_after":"soon"}'), '1 2', /number of seconds/],
       ]) {
         assert.match(await settle({ body }), outcome, body);
