@@ -1,7 +1,7 @@
 // The Helm chart, without a cluster. `tools/platforms kubernetes` installs it and runs its pod.
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { cpSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { describe, test } from 'node:test';
 import { runInNewContext } from 'node:vm';
 
@@ -119,6 +119,24 @@ describe('the chart', { skip: withoutHelm(), concurrency: 2 }, () => {
     assert.equal(grace(rendered), defaultOf('stop-timeout') + 15);
   });
 
+  test('takes blank values as not given, and a tag with a digest', async (t) => {
+    const blank = { replicas: null, podLabels: null, podAnnotations: null, serviceAccount: { annotations: null } };
+    for (const [tag, separator] of [['1.0@sha256:ab', ':'], ['sha256:ab', '@']]) {
+      const { Deployment, container } = await render(t, { image: { ...image, tag }, config: { source: 'q' }, ...blank });
+      assert.deepEqual([Deployment.spec.replicas, container.image], [undefined, `tripgate${separator}${tag}`]);
+    }
+  });
+
+  test('gives each alias under a parent chart its own names', async (t) => {
+    const dependencies = ['orders', 'invoices'].map((alias) => ({ name: 'tripgate', version: '*', alias }));
+    const parent = dirname(saved('Chart.yaml', JSON.stringify({ apiVersion: 'v2', name: 'shop', version: '1.0.0', dependencies })));
+    cpSync(CHART, join(parent, 'charts/tripgate'), { recursive: true, dereference: true });
+    const values = { image, config: { source: 'q' } };
+    const { stdout } = await helm(t, ['template', 'shop', parent], { orders: values, invoices: values });
+    const names = yaml.loadAll(stdout).filter(({ kind }) => kind === 'Deployment').map(({ metadata }) => metadata.name);
+    assert.deepEqual(names.sort(), ['shop-invoices', 'shop-orders']);
+  });
+
   test('names the value at fault', async (t) => {
     const { keda } = EVERYTHING;
     for (const [change, message] of [
@@ -135,6 +153,8 @@ describe('the chart', { skip: withoutHelm(), concurrency: 2 }, () => {
       [limited(null), /resources\.limits\.memory is required/],
       [{ env: [{ name: 'TRIPGATE_STOP_TIMEOUT', value: '1h' }] }, /env: set stop-timeout in config/],
       [{ terminationGracePeriodSeconds: 30 }, /is 30, but a stop-timeout of 30s needs 45/],
+      [{ metrics: { port: null } }, /metrics.*port/s],
+      [{ keda: { ...keda, backlogPerReplica: null } }, /keda.*backlogPerReplica/s],
       [{ replicaCount: 3 }, /replicaCount.* not allowed/],
       [{ podMonitor: { enabled: false } }, /set podMonitor\.enabled/],
       [{ keda: { ...keda, backlog: [] } }, /keda\.backlog: give a KEDA trigger/],
@@ -182,7 +202,7 @@ describe("the chart's queries", { skip: withoutHelm() || withoutPrometheus(), co
     }
 
     const WELL = {
-      ready: 1, circuit_state: 0, awaiting_health: 0, throttled: 0, inbox_down: 0, paused: 0, messages_held: 0,
+      ready: 1, idle: 0, circuit_state: 0, awaiting_health: 0, throttled: 0, inbox_down: 0, paused: 0, messages_held: 0,
     };
     /** Each pod has the routes `a`, with these changes, and `b`, which is well. */
     const seriesOf = (job, pods) => pods.flatMap(({ up = 1, kept = 0, ...changes }, i) => {
@@ -204,6 +224,7 @@ describe("the chart's queries", { skip: withoutHelm() || withoutPrometheus(), co
       ['every circuit is open', [{ circuit_state: 1 }, { circuit_state: 1 }], 1e6, 0, 0, 2],
       ['one circuit is open', [{}, {}, { circuit_state: 1 }], 1e6, 0, 0, 3],
       ['a probe', [{ circuit_state: 2, messages_held: 1 }], 1e6, 0, 1, 1],
+      ['a probe on a quiet route', [{ circuit_state: 2, idle: 1 }, {}], 5500, 2, 0, 6],
       ...['awaiting_health', 'throttled', 'inbox_down', 'paused'].map((gauge) => [gauge, [{}, { [gauge]: 1 }], 1e6, 0, 0, 2]),
       ['a route is disconnected', [{ ready: 0 }, { ready: 0 }], 1e6, 0, 0, 2],
       ['every pod has crashed', [{ up: 0 }, { up: 0 }], 1e6, 0, 0, 2],

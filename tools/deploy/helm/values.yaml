@@ -20,7 +20,7 @@ secrets: []
 # Your service's container, to run in the same pod. Without it, tripgate runs by itself.
 app: {}
 
-# Not used with keda.
+# Not used with keda. null leaves the count to an autoscaler of your own.
 replicas: 2
 
 # The routes' --max-buffer follows from the memory limit, and the workers from the CPU limit.
@@ -71,6 +71,7 @@ keda:
   enabled: false
   minReplicas: 1
   maxReplicas: 10
+  # pollingInterval and cooldownPeriod are passed on to KEDA, if given.
   # KEDA triggers that count waiting messages. Their counts are added up.
   backlog: []
   backlogPerReplica: 1000
@@ -98,6 +99,7 @@ securityContext:
 
 # Added to tripgate's container.
 env: []
+envFrom: []
 volumeMounts: []
 
 # Added to the pod.
@@ -110,5 +112,5 @@ tolerations: []
 topologySpreadConstraints: []
 priorityClassName: ""
 
-# The name of every object. By default, the release's name and "-tripgate".
+# The name of every object. By default, the release's name and "-tripgate", or the chart's alias.
 fullnameOverride: ""

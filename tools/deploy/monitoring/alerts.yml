@@ -3,10 +3,16 @@
 groups:
   - name: tripgate
     rules:
-      # The transitions catch an opening that was over between two scrapes.
+      # The transitions catch an opening that was over between two scrapes. A circuit that is half-open
+      # with nothing to do only lacks the messages whose success would close it.
       - alert: TripgateCircuitOpened
         expr: >
-          nimbus_circuit_breaker_state > 0
+          (
+            nimbus_circuit_breaker_state > 0
+            unless ignoring (nimbus_endpoint) (
+              tripgate_circuit_state == 2 and tripgate_idle == 1 and tripgate_oldest_kept_age_seconds == 0
+            )
+          )
           or sum without (nimbus_circuit_breaker_from, nimbus_circuit_breaker_to) (
             increase(nimbus_circuit_breaker_transitions_total{nimbus_circuit_breaker_to="Open"}[5m])
           ) > 0

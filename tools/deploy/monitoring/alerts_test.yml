@@ -31,6 +31,20 @@ tests:
       - {eval_time: 17m, alertname: TripgateCircuitOpened, exp_alerts: [*outage]}
       - {eval_time: 21m, alertname: TripgateCircuitOpened}
 
+  - name: a half-open circuit on a quiet queue
+    interval: 1m
+    input_series:
+      - {series: 'nimbus_circuit_breaker_state{instance="mended", nimbus_endpoint="billing"}', values: 2x10}
+      - {series: 'tripgate_circuit_state{instance="mended"}', values: 2x10}
+      - {series: 'tripgate_idle{instance="mended"}', values: 1x10}
+      - {series: 'tripgate_oldest_kept_age_seconds{instance="mended"}', values: 0x10}
+      - {series: 'nimbus_circuit_breaker_state{instance="outage", nimbus_endpoint="billing"}', values: 2x10}
+      - {series: 'tripgate_circuit_state{instance="outage"}', values: 2x10}
+      - {series: 'tripgate_idle{instance="outage"}', values: 1x10}
+      - {series: 'tripgate_oldest_kept_age_seconds{instance="outage"}', values: 60+60x10}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TripgateCircuitOpened, exp_alerts: [*outage]}
+
   - name: dead letters
     interval: 1m
     input_series:

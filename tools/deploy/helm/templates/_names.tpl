@@ -1,5 +1,6 @@
 {{- define "tripgate.name" -}}
-{{- $suffix := ternary "" "-tripgate" (contains "tripgate" .Release.Name) -}}
+{{- /* Under a parent chart, .Chart.Name is the alias. */ -}}
+{{- $suffix := ternary "" (print "-" (kebabcase .Chart.Name)) (contains .Chart.Name .Release.Name) -}}
 {{- .Values.fullnameOverride | default (print .Release.Name $suffix) -}}
 {{- end -}}
 

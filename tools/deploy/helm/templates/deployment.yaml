@@ -1,6 +1,6 @@
 {{- /* Users' values are written with toJson, which is YAML that no text can break out of. */}}
 {{- $name := include "tripgate.name" . }}
-{{- $labels := merge (include "tripgate.selector" . | fromYaml) .Values.podLabels }}
+{{- $labels := merge (include "tripgate.selector" . | fromYaml) (.Values.podLabels | default dict) }}
 {{- if .Values.workloadIdentity.clientId }}{{ $_ := set $labels "azure.workload.identity/use" "true" }}{{ end }}
 {{- /* A change to either of these replaces the pods. */}}
 {{- $checksum := list (include "tripgate.routesFile" .) .Values.workloadIdentity | toJson | sha256sum }}
@@ -12,7 +12,7 @@ kind: Deployment
 metadata:
   {{- include "tripgate.metadata" (list . dict) | nindent 2 }}
 spec:
-  {{- if not .Values.keda.enabled }}
+  {{- if not (or .Values.keda.enabled (kindIs "invalid" .Values.replicas)) }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
   selector:
@@ -21,7 +21,7 @@ spec:
   template:
     metadata:
       labels: {{ toJson $labels }}
-      annotations: {{ merge (dict "checksum/config" $checksum) .Values.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/config" $checksum) (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ include "tripgate.serviceAccountName" . | toJson }}
       automountServiceAccountToken: false
@@ -44,7 +44,7 @@ spec:
       {{- end }}
       containers:
         - name: tripgate
-          image: {{ print $repository (ternary "@" ":" (contains ":" $tag)) $tag | toJson }}
+          image: {{ print $repository (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag | toJson }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
@@ -64,7 +64,7 @@ spec:
             {{- end }}
           ports:
             - {name: tripgate, containerPort: {{ int .Values.metrics.port }}}
-          {{- range $key := list "livenessProbe" "readinessProbe" "resources" "securityContext" }}
+          {{- range $key := list "envFrom" "livenessProbe" "readinessProbe" "resources" "securityContext" }}
           {{- with get $.Values $key }}
           {{ $key }}: {{ toJson . }}
           {{- end }}

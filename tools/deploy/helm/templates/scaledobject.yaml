@@ -5,6 +5,7 @@ The autoscaler multiplies the number of ready pods by the formula's result. With
 In an outage the backlog grows too, but new pods would start with closed circuits and call the
 failing service. The `working` query then gives 0 and the formula 1, which keeps the fleet as it is.
 The same happens if Prometheus sees no pod, and a fleet of none starts with a single pod.
+A half-open circuit on an empty queue holds nothing up: it only lacks messages to close with.
 
 KEDA scales to zero when the result is 0. The 0.01 keeps the result above 0 while there is any work.
 */}}
@@ -16,7 +17,7 @@ KEDA scales to zero when the result is 0. The 0.01 keeps the result above 0 whil
 {{- $job := include "tripgate.job" $ }}
 {{- $working := `count(up{JOB} == 1)
 unless on () (
-  tripgate_circuit_state{JOB} > 0
+  (tripgate_circuit_state{JOB} > 0 unless (tripgate_circuit_state{JOB} == 2 and tripgate_idle{JOB} == 1))
   or tripgate_awaiting_health{JOB} == 1
   or tripgate_throttled{JOB} == 1
   or tripgate_inbox_down{JOB} == 1
@@ -46,6 +47,9 @@ spec:
     envSourceContainerName: tripgate
   minReplicaCount: {{ int .minReplicas }}
   maxReplicaCount: {{ int .maxReplicas }}
+  {{- range $key, $seconds := pick . "pollingInterval" "cooldownPeriod" }}
+  {{ $key }}: {{ int $seconds }}
+  {{- end }}
   advanced:
     horizontalPodAutoscalerConfig:
       behavior: {{ toJson .behavior }}

@@ -1,6 +1,6 @@
 {{- $identity := .Values.workloadIdentity }}
 {{- if .Values.serviceAccount.create }}
-{{- $annotations := deepCopy .Values.serviceAccount.annotations }}
+{{- $annotations := .Values.serviceAccount.annotations | default dict | deepCopy }}
 {{- with $identity.clientId }}{{ $_ := set $annotations "azure.workload.identity/client-id" . }}{{ end }}
 {{- with $identity.tenantId }}{{ $_ := set $annotations "azure.workload.identity/tenant-id" . }}{{ end }}
 apiVersion: v1
