@@ -85,5 +85,6 @@ if(TRIPGATE_PROGRAMS)
   install(FILES tools/deploy/tripgate@.service DESTINATION lib/systemd/system)
   install(DIRECTORY docs/ tools/deploy tools/examples TYPE DOC
           REGEX "__pycache__|_test.yml$" EXCLUDE)
+  install(FILES CHANGELOG.md TYPE DOC)
   include(${here}/Package.cmake)
 endif()

@@ -1,7 +1,8 @@
 /* The receiver: workers, connections and one breaker around your handlers.
  *
  * A process may run several. The library installs no signal handler, and its threads block every
- * signal but those of a fault, such as SIGSEGV. It changes the process in two ways: it initializes
+ * signal but those of a fault, such as SIGSEGV. A child that a handler starts inherits that mask,
+ * so reset it before exec(). The library changes the process in two ways: it initializes
  * OpenSSL and libcurl, and it raises the soft limit on open files if a built-in "handler" needs
  * that. */
 #ifndef TRIPGATE_RECEIVER_H

@@ -15,7 +15,8 @@
  *   old behaviour, so start each struct from an initializer, which zeroes what it does not name.
  * - A function that takes or fills such a struct is inline, and passes the size that the program
  *   was compiled with to an exported NAME_sized(). Bindings for other languages call that. A struct
- *   from newer headers than the library's is refused with TG_ERROR_INVALID, not half obeyed. */
+ *   from newer headers than the library's is refused with TG_ERROR_INVALID if the library would
+ *   have to obey it, and accepted if the library only fills it in. */
 #ifndef TRIPGATE_TYPES_H
 #define TRIPGATE_TYPES_H
 

@@ -124,7 +124,8 @@ static bool find_socket(tg_options *options, cli_scope scope, tg_error *error)
     if (!tg_options_given(options, "control") && tg_options_given(options, "config")) {
         tg_config *config = tg_config_read(options, error);
         if (!config)
-            return false;
+            return cli_fail(error, error->code, "%s (--control PATH does without the file)",
+                            error->text);
         tg_options_adopt(options, tg_config_top(config), cli_takes_option, &scope);
         tg_config_free(config);
     }

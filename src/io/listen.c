@@ -15,7 +15,10 @@ static int listen_on(tg_address *address, tg_error *error)
         bind(fd, &address->any, address->size) == 0 && listen(fd, SOMAXCONN) == 0 &&
         getsockname(fd, &address->any, &address->size) == 0)
         return fd;
-    tg_fail(error, TG_ERROR_SYSTEM, "%s", tg_errno_text(errno));
+    /* A port can come free and an address can come up, but these need someone to act. */
+    const bool is_lasting =
+        errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == EROFS;
+    tg_fail(error, is_lasting ? TG_ERROR_NOT_ALLOWED : TG_ERROR_SYSTEM, "%s", tg_errno_text(errno));
     if (fd >= 0)
         close(fd);
     return -1;
