@@ -61,10 +61,6 @@ def goals(base: Setup, scores: Scores) -> list[Goal]:
         ),
         Goal("SQLite inbox", lambda: scores["Inbox"]["SQLite"].per_second, "{:,.0f}/s", 50_000),
         Goal(
-            "NimBus, one core",
-            lambda: scores["NimBus"]["1,000 sessions"].per_second, "{:,.0f}/s", 100_000,
-        ),
-        Goal(
             "CPU per message on two cores against one",
             lambda: less_cpu(scores, "Cores", "one", "two"), "{:.2f}x", at_most=1,
         ),

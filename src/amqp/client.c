@@ -82,8 +82,7 @@ static void rest(tg_amqp_client *client, const tg_amqp_peer *peer, const tg_erro
     }
     if (open_ns >= STABLE_AFTER_NS)
         client->failures = 0;
-    const uint64_t wait_ns = tg_backoff_ns(&config->sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                           TG_BROKER_RETRY_CAP_NS, ++client->failures);
+    const uint64_t wait_ns = tg_amqp_backoff_ns(config, ++client->failures);
     tg_timer_after(config->sched, &client->redial, wait_ns);
     if (was_open)
         tg_log_write(config->log, TG_LOG_WARNING, "connection_lost",

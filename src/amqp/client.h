@@ -7,10 +7,6 @@
 #include "amqp/link.h"
 #include "base/log.h"
 
-/* The first and the longest wait before a failed request to a broker is tried again. */
-#define TG_BROKER_RETRY_FIRST_NS (800 * TG_MILLISECOND)
-#define TG_BROKER_RETRY_CAP_NS TG_MINUTE
-
 /* The usual `accept_linger_ns`: far below any lock's duration, and any round trip but a LAN's. */
 #define TG_ACCEPT_LINGER_NS (500 * TG_MICROSECOND)
 
@@ -80,6 +76,7 @@ typedef struct tg_amqp_client_config {
     tg_amqp_conn_config conn;
     const char *peer;    /* "host:port", for the log */
     uint64_t timeout_ns; /* for each try to connect, and each operation built on the client */
+    uint64_t retry_delay_ns, retry_max_delay_ns;
     /* A connection opened (`error` is NULL), or failed or was lost. The client has logged it. */
     void (*changed)(void *context, const tg_error *error);
     void *context;
@@ -88,6 +85,13 @@ typedef struct tg_amqp_client_config {
 /* Dials at the end of this turn. */
 tg_amqp_client *tg_amqp_client_new(const tg_amqp_client_config *config);
 const tg_amqp_client_config *tg_amqp_client_settings(const tg_amqp_client *client);
+
+/* How long anything asked of the broker waits after this many failures in a row. */
+static inline uint64_t tg_amqp_backoff_ns(const tg_amqp_client_config *config, uint32_t failures)
+{
+    return tg_backoff_ns(&config->sched->random, config->retry_delay_ns, config->retry_max_delay_ns,
+                         failures);
+}
 
 /* What the broker has announced on the present connection; all empty without one. */
 const tg_amqp_peer *tg_amqp_client_peer(const tg_amqp_client *client);

@@ -55,7 +55,7 @@ tg_cloudevent_mode tg_cloudevent_mode_of(const tg_message *message)
 
 tg_bytes tg_cloudevent_in_json(tg_bytes text)
 {
-    tg_json json = tg_json_of_any_depth(text);
+    tg_json json = tg_json_of(text);
     if (!tg_json_is_next(&json, '{'))
         return (tg_bytes){0};
     const char *start = json.at;
@@ -71,7 +71,7 @@ tg_bytes tg_cloudevent_in_json(tg_bytes text)
 
 tg_bytes tg_cloudevent_data_in_json(tg_bytes event)
 {
-    tg_json json = tg_json_of_any_depth(event);
+    tg_json json = tg_json_of(event);
     tg_bytes data = {0};
     const bool is_object = tg_json_enter(&json);
     for (tg_bytes name; is_object && tg_json_next_member(&json, &name);) {

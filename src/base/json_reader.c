@@ -46,15 +46,8 @@ static bool take_word(tg_json *json, tg_bytes word)
 tg_json tg_json_of(tg_bytes text)
 {
     const char *start = text.data ? text.data : "";
-    tg_json json = {.at = start, .end = start + text.len, .depth_max = TG_JSON_DEPTH_MAX};
+    tg_json json = {.at = start, .end = start + text.len};
     (void)take_word(&json, TG_LITERAL("\xef\xbb\xbf"));
-    return json;
-}
-
-tg_json tg_json_of_any_depth(tg_bytes text)
-{
-    tg_json json = tg_json_of(text);
-    json.depth_max = TG_JSON_ANY_DEPTH_MAX;
     return json;
 }
 
@@ -191,7 +184,7 @@ static bool take_number(tg_json *json)
 static void descend(tg_json *json)
 {
     json->just_entered = true;
-    if (++json->depth > json->depth_max)
+    if (++json->depth > TG_JSON_DEPTH_MAX)
         fail(json, TG_JSON_TOO_DEEP);
 }
 

@@ -5,8 +5,7 @@
 #include "base/bytes.h"
 
 enum {
-    TG_JSON_DEPTH_MAX = 32, /* NimBus's own limit */
-    TG_JSON_ANY_DEPTH_MAX = 256,
+    TG_JSON_DEPTH_MAX = 256
 };
 
 typedef enum tg_json_fault {
@@ -20,16 +19,13 @@ typedef enum tg_json_fault {
  * nothing. */
 typedef struct tg_json {
     const char *at, *end;
-    unsigned depth, depth_max;
+    unsigned depth;
     bool just_entered;
     tg_json_fault fault;
 } tg_json;
 
 /* Passes over a byte order mark. */
 tg_json tg_json_of(tg_bytes text);
-
-/* For JSON that is only passed on, which may be nested up to TG_JSON_ANY_DEPTH_MAX. */
-tg_json tg_json_of_any_depth(tg_bytes text);
 
 /* Passes over white space, and tells whether the next value begins with `first`. */
 bool tg_json_is_next(tg_json *json, char first);

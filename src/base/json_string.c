@@ -236,7 +236,7 @@ bool tg_json_append_string(tg_buf *out, tg_bytes text)
  */
 bool tg_json_append_value(tg_buf *out, tg_bytes text)
 {
-    tg_json json = tg_json_of_any_depth(text);
+    tg_json json = tg_json_of(text);
     const tg_bytes value = tg_json_skip(&json);
     if (tg_json_finish(&json) != TG_JSON_FINE)
         return false;

@@ -5,7 +5,6 @@
 #include "call/batch.h"
 #include "call/builtin.h"
 
-#define CALL_RETRY_CAP_NS (30 * TG_SECOND)
 #define SAMPLE_PERIOD_NS TG_MILLISECOND
 /* Reading the clock costs a tenth of a whole message, so it is read less often for as long as a
  * stride of inline calls stays this short. */
@@ -82,9 +81,9 @@ static TG_COLD bool pause_for_retry(tg_delivery *delivery)
     if (delivery->calls_failed == policy->call_retries || delivery->is_last_call ||
         !caller->events.may_repeat)
         return false;
-    const uint64_t backoff_ns = tg_backoff_ns(
-        &caller->sched->random, policy->call_retry_delay_ns,
-        TG_MAX(CALL_RETRY_CAP_NS, policy->call_retry_delay_ns), ++delivery->calls_failed);
+    const uint64_t backoff_ns =
+        tg_backoff_ns(&caller->sched->random, policy->call_retry_delay_ns,
+                      policy->call_retry_max_delay_ns, ++delivery->calls_failed);
     const uint64_t delay_ns = TG_MAX(backoff_ns, delivery->explanation.retry_after_ns);
     if (delay_ns >= time_left_ns(delivery))
         return false;

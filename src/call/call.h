@@ -39,6 +39,7 @@ typedef struct tg_caller {
     tg_pool_client *blocking; /* if any handler blocks */
     tg_load *load;            /* counts the calls that are not inline; may be NULL */
     unsigned core;
+    bool may_reply;        /* to some messages, at least */
     bool times_every_call; /* else the clock is read only after a stride of quick inline calls */
 
     uint64_t inline_spent_ns; /* the owner may reset it */

@@ -217,11 +217,10 @@ void tg_call_note_reply_encoding(tg_delivery *delivery, const char *encoding)
 
 bool tg_call_wants_reply(const tg_delivery *delivery)
 {
-    /* A stage that presents a request sends the reply itself. */
-    if (delivery->presented &&
-        tg_message_field(delivery->presented, TG_FIELD_REPLY_TO).bytes.len > 0)
-        return true;
-    return delivery->caller && tg_policy_sends_replies(delivery->caller->policy);
+    const tg_caller *caller = delivery->caller;
+    return caller && caller->may_reply &&
+           (tg_policy_sends_replies(caller->policy) ||
+            tg_message_field(&delivery->message, TG_FIELD_REPLY_TO).bytes.len > 0);
 }
 
 void tg_delivery_clear_causes(tg_delivery *delivery)

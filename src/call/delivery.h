@@ -49,7 +49,7 @@ struct tg_delivery {
     bool is_original; /* and no copy */
     bool last_try_was_cut_off;
     tg_defect defect;
-    const char *flaw; /* static text */
+    const char *flaw; /* borrowed */
 
     tg_verdict verdict;
     tg_explanation explanation;

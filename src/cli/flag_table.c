@@ -79,7 +79,8 @@ const cli_flag cli_flags[] = {
     FLAG("session", CLI_REQUESTS, NAME, selection.session_id, "ID", "The event's session."),
     FLAG("event-id", CLI_REQUESTS, NAME, event_id, "ID",
          "The event, if not the one that blocks the session."),
-    FLAG("event-type", CLI_REQUESTS, NAME, event_type, "TYPE", "The event's type."),
+    FLAG("event-type", CLI_REQUESTS, NAME, event_type, "TYPE",
+         "The event's type, unless tripgate has blocked the session with it."),
     FLAG("body", CLI_RESUBMIT | CLI_HANDOFF_COMPLETE, NAME, body, "JSON",
          "The event's payload, or the details of a handoff."),
     FLAG("file", CLI_RESUBMIT | CLI_HANDOFF_COMPLETE, NAME, file, "PATH",
@@ -124,7 +125,7 @@ static const struct {
     /* On Service Bus, a variable set for run must not replace the source's own dead-letter
      * queue. */
     {"dead-letter-address", CLI_DLQ, CLI_DLQ_BY_URL},
-    {"nimbus-endpoint", CLI_NIMBUS, CLI_NIMBUS},
+    {"nimbus-endpoint", CLI_NIMBUS | CLI_DLQ, CLI_NIMBUS | CLI_DLQ},
     {"io", CLI_ALL, CLI_ALL},
     {"control", CLI_CONTROL, CLI_CONTROL},
 };

@@ -138,7 +138,7 @@ int cli_held(int argc, char **argv)
     return cli_with_control(CLI_HELD, argc, argv, list);
 }
 
-static void print_outcome(long long count, const char *selector)
+static void print_outcome(long long count, const char *selector, bool dead_letters)
 {
     if (count == 0) {
         if (selector)
@@ -146,13 +146,19 @@ static void print_outcome(long long count, const char *selector)
                    selector);
         else
             puts("No message is waiting for another try.");
-        puts("If the broker has a matching copy that this receiver has not seen yet, it is "
-             "dead-lettered when it comes here.");
+        printf("If the broker has a matching copy that this receiver has not seen yet, it is %s "
+               "when it comes here.\n",
+               dead_letters ? "dead-lettered" : "left to an operator");
         return;
     }
-    printf("Giving up on %lld message%s, to be dead-lettered as GaveUp.\n"
+    printf("Giving up on %lld message%s, %s.\n"
            "What waits in memory goes now, and copies on the broker go as they return.\n",
-           count, count == 1 ? "" : "s");
+           count, count == 1 ? "" : "s",
+           dead_letters ? "to be dead-lettered as GaveUp"
+                        : "to be reported to the Resolver as failed");
+    if (!dead_letters)
+        puts("Each session stays blocked until its event is resubmitted or skipped: see tripgate "
+             "nimbus blocked.");
 }
 
 static int give_up(const cli_target *target, const cli_request *request)
@@ -181,7 +187,8 @@ static int give_up(const cli_target *target, const cli_request *request)
     if (request->json)
         cli_print_status_json(answer);
     else
-        print_outcome(cli_status_number(answer, "covered"), selector);
+        print_outcome(cli_status_number(answer, "covered"), selector,
+                      !json_is_false(json_object_get(answer, "dead_letters")));
     json_decref(answer);
     return cli_finish_output();
 }

@@ -3,6 +3,7 @@
 #include "client/core.h"
 #include "io/address.h"
 #include "io/proxy_environment.h"
+#include "nimbus/nimbus.h"
 #include "options/policy_check.h"
 #include "servicebus/wire.h"
 #include "uplink/destination.h"
@@ -232,15 +233,17 @@ static bool check_token(checker *self, const char *address)
     return taken || fail_entity(self, address, "listen", &error);
 }
 
-static bool check_sessions(checker *self, const char *address, bool required)
+static bool check_sessions(checker *self, const char *address, bool required, bool wanted)
 {
-    if (required == self->policy->sessions)
+    if (required == wanted)
         return pass(self, "sessions", address, required ? "requires sessions" : "has no sessions");
     tg_error error;
     tg_fail(&error, TG_ERROR_NOT_ALLOWED, "%s",
             required ? "requires sessions" : "has no sessions, but they are asked for");
     return fail(self, "sessions", address, &error,
-                required ? "add --sessions" : "leave out --sessions and --session");
+                self->policy->nimbus_endpoint ? "apply NimBus's topology again"
+                : required                    ? "add --sessions"
+                                              : "leave out --sessions and --session");
 }
 
 static void check_retry_copies(checker *self, const char *address)
@@ -260,7 +263,7 @@ static void check_retry_copies(checker *self, const char *address)
              "the role Azure Service Bus Data Sender, and let the entity take sends");
 }
 
-static void check_source(checker *self, const char *address)
+static void check_source(checker *self, const char *address, bool with_sessions)
 {
     const bool service_bus = self->client->service_bus;
     if (service_bus && !check_token(self, address))
@@ -279,7 +282,8 @@ static void check_source(checker *self, const char *address)
     if (service_bus)
         pass(self, "enabled", address, "is not disabled");
     pass(self, "listen", address, "may be received from");
-    if (service_bus && check_sessions(self, address, !attached))
+    if (service_bus && check_sessions(self, address, !attached, with_sessions) &&
+        !self->policy->nimbus_endpoint)
         check_retry_copies(self, address);
 }
 
@@ -290,6 +294,17 @@ static void check_target(checker *self, const char *address, const char *finding
         pass(self, "send", address, finding);
     else
         fail_entity(self, address, "send", &error);
+}
+
+static void check_nimbus_topology(checker *self)
+{
+    char *parked = tg_nimbus_subscription(self->policy, TG_NIMBUS_PARKED);
+    char *requests = tg_nimbus_subscription(self->policy, TG_NIMBUS_DRAIN_REQUESTS);
+    check_source(self, parked, true);
+    check_source(self, requests, false);
+    check_target(self, self->policy->nimbus_endpoint, "takes responses, retries and parked events");
+    free(parked);
+    free(requests);
 }
 
 static void check_assumptions(checker *self, const char *queue)
@@ -307,7 +322,9 @@ static void check_entities(checker *self, const char *scratch_queue)
 {
     const tg_policy *policy = self->policy;
     for (size_t i = 0; i < policy->sources.count; i++)
-        check_source(self, policy->sources.items[i]);
+        check_source(self, policy->sources.items[i], policy->sessions);
+    if (policy->nimbus_endpoint)
+        check_nimbus_topology(self);
     if (policy->dead_letter_address)
         check_target(self, policy->dead_letter_address, "takes dead letters");
     if (policy->publish_to)

@@ -2,6 +2,7 @@
 #include "base/abi.h"
 #include "brokers/address.h"
 #include "client/sweep.h"
+#include "nimbus/nimbus.h"
 #include "servicebus/wire.h"
 
 #include <inttypes.h>
@@ -30,8 +31,11 @@ static bool locate(tg_sweep_job *job, bool needs_source, tg_error *error)
     if (!given && !broker->has_dead_letter_queues)
         return tg_fail(error, TG_ERROR_INVALID,
                        "--dead-letter-address is required: the queue that holds the dead letters");
+    tg_policy *policy = &client->options->policy;
+    if (policy->nimbus_endpoint && policy->sources.count == 0 && !tg_nimbus_resolve(policy, error))
+        return false;
     const char *source = tg_client_source(client, error);
-    if (!source && (needs_source || !given || client->options->policy.sources.count > 0))
+    if (!source && (needs_source || !given || policy->sources.count > 0))
         return false;
     job->origin = source ? tg_strdup(source) : NULL;
     bool is_own = false;

@@ -1,6 +1,8 @@
 #include "client/feed.h"
 
+#include "amqp/sender.h"
 #include "call/call.h"
+#include "nimbus/dead_letter.h"
 #include "policy/judgement.h"
 
 #include <stdlib.h>
@@ -10,6 +12,8 @@ struct tg_feed {
     tg_feed_config config;
     tg_pipeline pipeline;
     tg_list waiting, running;
+    tg_list reporting;       /* NimBus events that have been handled */
+    tg_amqp_sender *reports; /* NULL until the first of those */
     uint32_t running_count;
     bool is_recalled;
     tg_task fill;
@@ -22,6 +26,7 @@ typedef struct portion {
     uint32_t id;
     uint64_t throttled_since_ns; /* 0 if it has not been */
     tg_buf storage;
+    tg_nimbus_letter *letter; /* or NULL */
 } portion;
 
 static tg_feed *feed_of(const tg_delivery *delivery)
@@ -35,6 +40,7 @@ static void end(portion *gone, tg_verdict verdict, const char *why)
     const uint32_t id = gone->id;
     tg_list_remove(&gone->node);
     tg_delivery_clear_causes(&gone->delivery);
+    tg_nimbus_letter_free(gone->letter);
     tg_message_fini(&gone->delivery.message);
     tg_buf_fini(&gone->storage);
     free(gone);
@@ -68,13 +74,38 @@ static bool wait_out_throttling(tg_feed *feed, portion *throttled)
     return true;
 }
 
+static void reported(void *context, const tg_error *error)
+{
+    portion *handled = context;
+    tg_error why;
+    if (error)
+        tg_fail(&why, error->code, "it was handled, but the Resolver cannot be told: %s",
+                error->text);
+    end(handled, error ? TG_UNAVAILABLE : handled->delivery.verdict, error ? why.text : NULL);
+}
+
+static void report(tg_feed *feed, portion *handled)
+{
+    if (!feed->reports)
+        feed->reports =
+            tg_amqp_sender_new(feed->config.client, tg_nimbus_letter_topic(handled->letter));
+    tg_list_remove(&handled->node);
+    tg_list_append(&feed->reporting, &handled->node);
+    tg_buf message = {0};
+    tg_nimbus_letter_report(handled->letter, &message);
+    (void)tg_amqp_sender_send(feed->reports, &message, reported, handled);
+    tg_buf_fini(&message);
+}
+
 static void ended(tg_delivery *delivery)
 {
     tg_feed *feed = feed_of(delivery);
     portion *called = TG_CONTAINER_OF(delivery, portion, delivery);
     feed->running_count--;
     tg_task_defer(feed->caller.sched, &feed->fill);
-    if (tg_verdict_completes(delivery->verdict)) {
+    if (tg_verdict_completes(delivery->verdict) && called->letter) {
+        report(feed, called);
+    } else if (tg_verdict_completes(delivery->verdict)) {
         end(called, delivery->verdict, NULL);
     } else if (tg_call_has_yielded(delivery) ||
                (delivery->verdict == TG_THROTTLED && wait_out_throttling(feed, called))) {
@@ -129,6 +160,7 @@ tg_feed *tg_feed_new(const tg_feed_config *config)
     };
     tg_list_init(&feed->waiting);
     tg_list_init(&feed->running);
+    tg_list_init(&feed->reporting);
     return feed;
 }
 
@@ -136,7 +168,9 @@ void tg_feed_free(tg_feed *feed)
 {
     if (!feed)
         return;
-    TG_ASSERT(tg_list_empty(&feed->waiting) && tg_list_empty(&feed->running));
+    TG_ASSERT(tg_list_empty(&feed->waiting) && tg_list_empty(&feed->running) &&
+              tg_list_empty(&feed->reporting));
+    tg_amqp_sender_free(feed->reports);
     tg_task_cancel(&feed->fill);
     tg_timer_cancel(feed->caller.sched, &feed->throttle);
     free(feed);
@@ -152,6 +186,8 @@ void tg_feed_offer(tg_feed *feed, uint32_t id, tg_bytes message)
     tg_delivery_read(&offered->delivery,
                      &(tg_amqp_transfer){.payload = tg_buf_bytes(&offered->storage)},
                      feed->config.policy->unwrap_data_contract);
+    offered->letter =
+        tg_nimbus_letter_open(feed->config.policy, feed->caller.sched, &offered->delivery);
     tg_list_append(&feed->waiting, &offered->node);
     tg_task_defer(feed->caller.sched, &feed->fill);
 }

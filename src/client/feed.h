@@ -1,5 +1,6 @@
 /* Runs a handler on messages that the caller brings, with the receiver's slots, timeouts, in-place
  * retries and throttling. Each gets one try, and its fate on the broker is the caller's business.
+ * A NimBus event is unwrapped, and completed only once its Resolver has been told.
  * No I/O; owner core only. */
 #ifndef TG_CLIENT_FEED_H
 #define TG_CLIENT_FEED_H

@@ -99,9 +99,8 @@ static bool wait_out_throttling(tg_client *client, const tg_error *error, uint32
 {
     if (error->code != TG_ERROR_THROTTLED || tries == THROTTLED_TRIES)
         return false;
-    tg_client_sleep(client, client->sched->now_ns + tg_backoff_ns(&client->sched->random,
-                                                                  TG_BROKER_RETRY_FIRST_NS,
-                                                                  TG_BROKER_RETRY_CAP_NS, tries));
+    tg_client_sleep(client, client->sched->now_ns +
+                                tg_amqp_backoff_ns(tg_amqp_client_settings(client->amqp), tries));
     return true;
 }
 

@@ -111,23 +111,83 @@ bool tg_client_nimbus_sessions(tg_client *client, const char *session_id,
     return ok || tg_fail(error, why.code, "cannot read the sessions of %s: %s", source, why.text);
 }
 
+static char *copy_of(tg_bytes text)
+{
+    return text.data ? tg_bytes_dup(text) : NULL;
+}
+
 /* The event that a request is about. */
 typedef struct subject {
-    char *event_id, *message_id;
-    tg_error why_none;
+    char *event_id, *message_id, *event_type;
 } subject;
 
-static void note_blocker(const tg_nimbus_session *session, void *context)
+/* Fills in what the request leaves out, from the state of the session that the event blocks. */
+static bool complete_subject(tg_client *client, const char *session_id, subject *about,
+                             tg_error *error)
 {
-    subject *found = context;
-    found->event_id = session->event_id ? tg_strdup(session->event_id) : NULL;
-    found->message_id = session->message_id ? tg_strdup(session->message_id) : NULL;
-    if (session->problem)
-        tg_fail(&found->why_none, TG_ERROR_LOCKED,
-                "give --event-id, as session %s cannot be asked: %s", session->id,
-                session->problem);
-    else
-        tg_fail(&found->why_none, TG_ERROR_NOT_FOUND, "session %s is not blocked", session->id);
+    const char *source = client->options->policy.sources.items[0];
+    tg_client_reply stored = {.client = client};
+    tg_nimbus_state state = {0};
+    tg_error why;
+    const bool is_known =
+        fetch_state(&stored, source, session_id, client->sched->now_ns + LOCK_PATIENCE_NS, &why) &&
+        tg_nimbus_state_read(&state, stored.result.bytes, &why);
+    if (!about->event_id)
+        about->event_id = copy_of(state.blocked_event);
+    if (about->event_id && tg_bytes_is_nocase(state.blocked_event, about->event_id)) {
+        about->message_id = copy_of(state.blocked_message);
+        about->event_type = about->event_type ? about->event_type : copy_of(state.blocked_type);
+    }
+    tg_nimbus_state_fini(&state);
+    tg_buf_fini(&stored.storage);
+    if (!is_known)
+        return tg_fail(error, why.code == TG_ERROR_INVALID ? TG_ERROR_LOCKED : why.code,
+                       "give --event-id and --event-type, as the state of session %s cannot be "
+                       "read: %s",
+                       session_id, why.text);
+    if (!about->event_id)
+        return tg_fail(error, TG_ERROR_NOT_FOUND, "session %s is not blocked", session_id);
+    return about->event_type ||
+           tg_fail(error, TG_ERROR_INVALID,
+                   "give --event-type: session %s does not record that of event %s, and the "
+                   "Resolver would lose it",
+                   session_id, about->event_id);
+}
+
+static tg_value item_at(tg_value container, size_t index)
+{
+    tg_items items = tg_value_items(container);
+    for (tg_value item; tg_items_next(&items, &item);) {
+        if (index-- == 0)
+            return item;
+    }
+    return (tg_value){0};
+}
+
+/* For free(). Entities ignore letter case, but the topic drops a request unless its To is spelt as
+ * in the subscription's rule, which NimBus names "to-ENDPOINT". Without that, the option stands. */
+static char *spell_endpoint(tg_client *client)
+{
+    const tg_policy *policy = &client->options->policy;
+    char *rule_name = tg_format("to-%s", policy->nimbus_endpoint);
+    tg_client_reply rules = {.client = client};
+    const tg_sb_caller caller = {.done = tg_client_reply_take, .context = &rules};
+    tg_sb_management *management = tg_client_management(client, policy->sources.items[0]);
+    tg_bytes spelling = tg_bytes_of(policy->nimbus_endpoint);
+    tg_error ignored;
+    if (tg_client_await_call(&rules, tg_sb_list_rules(management, &caller), &ignored)) {
+        tg_items items = tg_value_items(rules.result);
+        for (tg_value rule; tg_items_next(&items, &rule);) {
+            /* A described list of the filter, the action and the name. */
+            const tg_value name = item_at(item_at(tg_value_find(rule, "rule-description"), 1), 2);
+            if (tg_bytes_is_nocase(name.bytes, rule_name))
+                spelling.data = name.bytes.data + strlen("to-");
+        }
+    }
+    char *spelt = tg_bytes_dup(spelling);
+    tg_buf_fini(&rules.storage);
+    free(rule_name);
+    return spelt;
 }
 
 static bool check_request(const tg_nimbus_request *request, tg_error *error)
@@ -187,16 +247,17 @@ static bool send_request(tg_client *client, const tg_nimbus_request *request, co
         [TG_NIMBUS_FAIL_HANDOFF] = "HandoffFailedRequest",
     };
     const char *endpoint = client->options->policy.nimbus_endpoint;
+    char *to = spell_endpoint(client);
     const tg_field_edit fields[] = {
         {TG_FIELD_CORRELATION_ID, text_or(about->message_id, about->event_id)},
         {TG_FIELD_GROUP_ID, text_or(request->session_id, NULL)},
     };
     const tg_map_edit entries[] = {
-        {TG_APPLICATION_PROPERTIES, "To", text_or(endpoint, NULL)},
+        {TG_APPLICATION_PROPERTIES, "To", text_or(to, NULL)},
         {TG_APPLICATION_PROPERTIES, "From", text_or("Manager", NULL)},
         {TG_APPLICATION_PROPERTIES, "MessageType", text_or(types[request->action], NULL)},
         {TG_APPLICATION_PROPERTIES, "EventId", text_or(about->event_id, NULL)},
-        {TG_APPLICATION_PROPERTIES, "EventTypeId", text_or(request->event_type, NULL)},
+        {TG_APPLICATION_PROPERTIES, "EventTypeId", text_or(about->event_type, NULL)},
         {TG_APPLICATION_PROPERTIES, "OriginatingMessageId", text_or(about->message_id, "self")},
         {TG_APPLICATION_PROPERTIES, "ParentMessageId", text_or(about->message_id, "self")},
         {TG_APPLICATION_PROPERTIES, "OriginatingFrom", text_or("self", NULL)},
@@ -207,6 +268,7 @@ static bool send_request(tg_client *client, const tg_nimbus_request *request, co
                        &(tg_rewrite){fields, TG_COUNT_OF(fields), entries, TG_COUNT_OF(entries),
                                      tg_bytes_of(body)},
                        &message);
+    free(to);
     tg_client_reply answer = {.client = client};
     tg_amqp_send *send =
         tg_amqp_sender_send(tg_client_sender(client, endpoint), &message, on_sent, &answer);
@@ -223,13 +285,15 @@ static bool make_request(tg_client *client, const tg_nimbus_request *request, tg
     if (!resolve(client, error) || !check_request(request, error))
         return false;
     char *body = write_body(request);
-    subject about = {.event_id = request->event_id ? tg_strdup(request->event_id) : NULL};
+    subject about = {.event_id = copy_of(tg_bytes_of(request->event_id)),
+                     .event_type = copy_of(tg_bytes_of(request->event_type))};
     const bool sent =
         (body || tg_fail(error, TG_ERROR_INVALID, "the body and the texts must be UTF-8")) &&
-        (about.event_id ||
-         tg_client_nimbus_sessions(client, request->session_id, note_blocker, &about, error)) &&
-        (about.event_id || tg_fail(error, about.why_none.code, "%s", about.why_none.text)) &&
-        tg_client_connect(client, error) && send_request(client, request, &about, body, error);
+        tg_client_connect(client, error) &&
+        ((about.event_id && about.event_type) ||
+         complete_subject(client, request->session_id, &about, error)) &&
+        send_request(client, request, &about, body, error);
+    free(about.event_type);
     free(about.event_id);
     free(about.message_id);
     free(body);

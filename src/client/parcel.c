@@ -10,10 +10,12 @@ static void on_sent(void *context, const tg_error *error)
 {
     tg_parcel *parcel = context;
     tg_sched *sched = parcel->client->sched;
+    const tg_dialer_config *broker = &parcel->client->options->broker;
     parcel->send = NULL;
     if (error && error->code == TG_ERROR_THROTTLED && parcel->tries_left > 0) {
         tg_timer_after(sched, &parcel->retry,
-                       tg_backoff_ns(&sched->random, TG_BROKER_RETRY_FIRST_NS, RETRY_CAP_NS,
+                       tg_backoff_ns(&sched->random, broker->retry_delay_ns,
+                                     TG_MIN(broker->retry_max_delay_ns, RETRY_CAP_NS),
                                      TRIES - parcel->tries_left));
         return;
     }

@@ -81,10 +81,10 @@ static void retry_copy_sent(void *context, const tg_error *error)
         held->trouble.is_uncopyable = true;
     else if (source->no_copies_until_ns <= sched->now_ns) /* sends that fail together count once */
         source->no_copies_until_ns =
-            sched->now_ns + (lacks_right
-                                 ? NO_RIGHT_NS
-                                 : tg_backoff_ns(&sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                                 TG_BROKER_RETRY_CAP_NS, ++source->copy_failures));
+            sched->now_ns +
+            (lacks_right ? NO_RIGHT_NS
+                         : tg_amqp_backoff_ns(tg_amqp_client_settings(held->context->client),
+                                              ++source->copy_failures));
     tg_delivery_log(&held->delivery, held->context->log, TG_LOG_WARNING, "retry_copy_refused",
                     "waits in memory, as %s did not take its copy%s: %s",
                     source->entity.copy_address, lacks_right ? " (that needs the Send right)" : "",

@@ -143,8 +143,8 @@ void tg_queue_await_broker(tg_held *held, tg_kept reason, void (*fire)(tg_timer 
     const tg_context *context = held->context;
     tg_history *history = tg_held_history(held);
     tg_queue_await_verdict(held,
-                           tg_backoff_ns(&context->sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                         TG_BROKER_RETRY_CAP_NS, ++held->trouble.write_failures),
+                           tg_amqp_backoff_ns(tg_amqp_client_settings(context->client),
+                                              ++held->trouble.write_failures),
                            fire);
     history->kept = reason;
     if (history->first_failed_ms == 0)

@@ -285,8 +285,8 @@ void tg_source_failed(tg_source *source, const tg_error *error)
     }
     if (tg_timer_is_set(&source->retry))
         return;
-    const uint64_t wait_ns = tg_backoff_ns(&context->sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                           TG_BROKER_RETRY_CAP_NS, ++source->failures);
+    const uint64_t wait_ns =
+        tg_amqp_backoff_ns(tg_amqp_client_settings(context->client), ++source->failures);
     tg_timer_after(context->sched, &source->retry, wait_ns);
 
     const char *advice = context->broker->advise(&source->entity, error->code);

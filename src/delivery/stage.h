@@ -32,6 +32,7 @@ typedef struct tg_retry_rule {
 typedef struct tg_stage tg_stage;
 struct tg_stage {
     bool owns_session_state; /* it is read with each session's lock, and handlers cannot set it */
+    bool answers_requests;   /* so handlers' replies to messages with a reply-to are kept for it */
 
     /* As the processor starts, so that the stage can open sources of its own. May be NULL. */
     void (*start)(tg_stage *stage);

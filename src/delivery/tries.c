@@ -260,6 +260,8 @@ void tg_tries_init(tg_context *context, tg_handler fallback, tg_mailbox *mailbox
         .policy = context->policy,
         .pipeline = context->pipeline,
         .fallback = fallback,
+        .may_reply = tg_policy_sends_replies(context->policy) ||
+                     (context->stage && context->stage->answers_requests),
         .sched = context->sched,
         .policy_time = context->policy_time,
         .mailbox = mailbox,

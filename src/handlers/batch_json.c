@@ -95,7 +95,7 @@ static void read_reply(reading *self, tg_bytes reply)
 {
     memset(self->named, 0, (self->count + 7) / 8);
     self->named_count = 0;
-    tg_json json = tg_json_of_any_depth(reply);
+    tg_json json = tg_json_of(reply);
     if (!tg_json_is_next(&json, '{') || !tg_json_enter(&json))
         (void)tg_json_skip(&json);
     for (tg_bytes name; !self->problem && json.depth > 0 && tg_json_next_member(&json, &name);) {

@@ -109,7 +109,7 @@ static tg_verdict explain_status(tg_delivery *item, tg_verdict verdict, tg_bytes
 /* As in Dapr, a reply that has no status in a string is a success, even if it is not JSON. */
 static tg_verdict read_status(tg_delivery *call, tg_bytes body)
 {
-    tg_json json = tg_json_of_any_depth(body);
+    tg_json json = tg_json_of(body);
     tg_bytes status = {0};
     if (!tg_json_enter(&json))
         return TG_COMPLETE;

@@ -77,44 +77,35 @@ void tg_nimbus_drains_free(tg_nimbus *nimbus)
 }
 
 /* An event that is parked again shows that the session was blocked, and only the session's holder
- * can tell whether it still is. */
+ * can tell whether it still is. A .NET holder ignores the question, and may have had its own
+ * request dropped while this drain held the lock. So the backstop is the holder's to cancel. */
 static bool plan_for_leftover(tg_nimbus_job *job, const tg_nimbus_inbound *leftover)
 {
-    job->steps = tg_nimbus_was_parked_again(leftover) ? TG_DO_WAKE : TG_DO_REQUEST_DRAIN;
+    job->steps = tg_nimbus_was_parked_again(leftover) ? TG_DO_WAKE
+                                                      : TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP;
     return false;
 }
 
-static void complete_request(void *context, tg_value result, const tg_error *error)
+static void complete_request(tg_nimbus_job *job)
 {
-    (void)result;
-    (void)error; /* a backstop that stays costs one more drain */
-    tg_nimbus_job *job = context;
-    job->call = NULL;
-    tg_nimbus_take_steps(job, job->steps | TG_DO_COMPLETE);
-}
-
-static void cancel_backstop(tg_nimbus_job *job)
-{
-    if (job->backstop == 0)
-        complete_request(job, (tg_value){0}, NULL);
-    else
-        job->call = tg_sb_cancel_scheduled(
-            job->nimbus->topic_management,
-            &(tg_sb_caller){.done = complete_request, .context = job}, job->backstop);
+    tg_nimbus_take_steps(job, (job->scan.was_stopped ? job->steps : TG_DO_CANCEL_BACKSTOP) |
+                                  TG_DO_COMPLETE);
 }
 
 static void finish(drain *self)
 {
     tg_nimbus_job *request = self->request;
-    const bool is_done = self->is_sorted && self->republished == count_of(self);
+    const bool is_done =
+        self->is_sorted && self->republished == count_of(self) && tg_side_may_receive(&self->side);
     tg_side_close(&self->side);
     drain_free(self);
     if (!request)
         return;
     request->drain = NULL;
     if (is_done)
-        tg_nimbus_start_scan(request, (tg_nimbus_scan){request->nimbus->parked_management, 1,
-                                                       plan_for_leftover, .done = cancel_backstop});
+        tg_nimbus_start_scan(request,
+                             (tg_nimbus_scan){request->nimbus->parked_management, 1,
+                                              plan_for_leftover, .done = complete_request});
     else
         tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);
 }

@@ -28,7 +28,9 @@
 #include "nimbus/retry_rules.h"
 #include "nimbus/state.h"
 
+/* See drain.c. A backstop says when it is due, and a wake-up has a backstop's sequence number. */
 #define TG_NIMBUS_DUE_PROPERTY "tripgate-due"
+#define TG_NIMBUS_BACKSTOP_PROPERTY "tripgate-backstop"
 enum {
     TG_NIMBUS_SIGHTINGS = 64,
     TG_NIMBUS_ID_SIZE = 33,
@@ -37,6 +39,7 @@ enum {
 typedef struct tg_nimbus {
     tg_stage stage;
     const tg_policy *policy;
+    const tg_amqp_client_config *client;
     tg_inbox *inbox;
     tg_nimbus_rules rules;
     tg_amqp_sender *topic;
@@ -71,10 +74,13 @@ enum {
     TG_DO_REPUBLISH = 1 << 8,
     TG_DO_MOVE_BACK = 1 << 9, /* to the end of the parked events */
     TG_DO_WAKE = 1 << 10,     /* the session's holder, who knows whether it is blocked */
+    TG_DO_CANCEL_BACKSTOP = 1 << 11,
+    /* A replayed dead letter's: asks the session's holder to lift the block and to respond. */
+    TG_DO_ASK_TO_RELEASE = 1 << 12,
     /* Exactly one of these. */
-    TG_DO_COMPLETE = 1 << 11,
-    TG_DO_DEAD_LETTER = 1 << 12,
-    TG_DO_SCREEN_AGAIN = 1 << 13,
+    TG_DO_COMPLETE = 1 << 13,
+    TG_DO_DEAD_LETTER = 1 << 14,
+    TG_DO_SCREEN_AGAIN = 1 << 15,
 };
 
 typedef enum tg_nimbus_response {

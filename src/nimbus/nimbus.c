@@ -10,7 +10,7 @@ enum {
     ENDPOINT_NAME_MAX = 50 /* it is a subscription's too */
 };
 
-static char *subscription(const tg_policy *policy, const char *name)
+char *tg_nimbus_subscription(const tg_policy *policy, const char *name)
 {
     return tg_format("%s/subscriptions/%s", policy->nimbus_endpoint, name);
 }
@@ -42,7 +42,7 @@ bool tg_nimbus_resolve(tg_policy *policy, tg_error *error)
         return policy->nimbus_retries.count + policy->nimbus_event_types.count == 0 ||
                tg_fail(error, TG_ERROR_INVALID,
                        "--nimbus-retry and --nimbus-event-type need --nimbus-endpoint");
-    char *source = subscription(policy, policy->nimbus_endpoint);
+    char *source = tg_nimbus_subscription(policy, policy->nimbus_endpoint);
     const char *conflict = conflict_in(policy, source);
     if (policy->sources.count == 0)
         tg_strings_add(&policy->sources, tg_bytes_of(source));
@@ -152,6 +152,7 @@ tg_stage *tg_nimbus_new(const tg_policy *policy, tg_amqp_client *client, tg_inbo
     tg_nimbus *nimbus = tg_calloc_aligned(1, sizeof *nimbus);
     *nimbus = (tg_nimbus){
         .stage = {.owns_session_state = true,
+                  .answers_requests = true,
                   .start = start,
                   .screen = screen,
                   .adjust_rule = adjust_rule,
@@ -159,11 +160,12 @@ tg_stage *tg_nimbus_new(const tg_policy *policy, tg_amqp_client *client, tg_inbo
                   .orphaned = orphaned,
                   .ended = ended},
         .policy = policy,
+        .client = tg_amqp_client_settings(client),
         .inbox = inbox,
         .topic = tg_amqp_sender_new(client, policy->nimbus_endpoint),
         .topic_management = tg_sb_management_new(client, policy->nimbus_endpoint),
-        .parked_address = subscription(policy, "Deferred"),
-        .requests_address = subscription(policy, "DeferredProcessor"),
+        .parked_address = tg_nimbus_subscription(policy, TG_NIMBUS_PARKED),
+        .requests_address = tg_nimbus_subscription(policy, TG_NIMBUS_DRAIN_REQUESTS),
     };
     nimbus->parked_management = tg_sb_management_new(client, nimbus->parked_address);
     nimbus->requests =

@@ -5,6 +5,13 @@
 #include "inbox/inbox.h"
 #include "policy/policy.h"
 
+/* Subscriptions of the endpoint's topic. Only the first has sessions. */
+#define TG_NIMBUS_PARKED "Deferred"
+#define TG_NIMBUS_DRAIN_REQUESTS "DeferredProcessor"
+
+/* The address of one, for free(). */
+char *tg_nimbus_subscription(const tg_policy *policy, const char *name);
+
 /* What it counts in each core's `stage_counts`. */
 enum {
     TG_NIMBUS_COUNT_PARKED,

@@ -261,6 +261,23 @@ static void draft_request(draft *out, const tg_nimbus_job *job, const char *to, 
     add_text(out, "From", endpoint_name(job->nimbus));
 }
 
+/* The Resolver is not told, and .NET completes it unread. */
+static void draft_wake(draft *out, const tg_nimbus_job *job)
+{
+    draft_request(out, job, "Continuation", TG_LITERAL("ContinuationRequest"));
+    add(out, TG_NIMBUS_BACKSTOP_PROPERTY, tg_long_value(job->backstop));
+}
+
+/* Of the Manager's requests, these two lift a block without another call. */
+static void draft_release(draft *out, const tg_nimbus_job *job)
+{
+    const bool is_resolved = job->response == TG_RESPONSE_RESOLUTION;
+    address(out, &job->in, endpoint_name(job->nimbus),
+            tg_bytes_of(is_resolved ? "HandoffCompletedRequest" : "SkipRequest"), 0);
+    add_text(out, "From", "Manager");
+    carry_event(out, job);
+}
+
 static void write_draft(const tg_nimbus_job *job, unsigned step, tg_buf *out)
 {
     static const tg_message empty;
@@ -277,8 +294,10 @@ static void write_draft(const tg_nimbus_job *job, unsigned step, tg_buf *out)
         draft_retry(&message, job);
     else if (step == TG_DO_PARK)
         draft_parked(&message, job);
-    else if (step == TG_DO_WAKE) /* the Resolver is not told, and .NET completes it unread */
-        draft_request(&message, job, "Continuation", TG_LITERAL("ContinuationRequest"));
+    else if (step == TG_DO_ASK_TO_RELEASE)
+        draft_release(&message, job);
+    else if (step == TG_DO_WAKE)
+        draft_wake(&message, job);
     else
         draft_request(&message, job, "DeferredProcessor", TG_LITERAL("ProcessDeferredRequest"));
 

@@ -197,6 +197,16 @@ static void fail_handoff(tg_nimbus_job *job)
     answer(job, TG_RESPONSE_ERROR, 0);
 }
 
+/* It requests a drain whatever the state counts, as an operator may have cleared that. */
+static void wake(tg_nimbus_job *job)
+{
+    const tg_value backstop =
+        tg_message_property(&job->delivery->message, TG_NIMBUS_BACKSTOP_PROPERTY);
+    job->backstop = backstop.type == TG_TYPE_INT ? backstop.as.i64 : 0;
+    tg_nimbus_take_steps(job, (tg_nimbus_is_blocked(job) ? 0U : TG_DO_REQUEST_DRAIN) |
+                                  TG_DO_CANCEL_BACKSTOP | TG_DO_COMPLETE);
+}
+
 static void screen_in_session(tg_nimbus_job *job)
 {
     /* An operator needs the lock of a blocked session to see why it is blocked. */
@@ -206,9 +216,8 @@ static void screen_in_session(tg_nimbus_job *job)
         return;
     }
     switch (job->in.kind) {
-    case TG_NIMBUS_CONTINUATION: /* whatever the state counts, as an operator may have cleared it */
-        tg_nimbus_take_steps(job, (tg_nimbus_is_blocked(job) ? 0U : TG_DO_REQUEST_DRAIN) |
-                                      TG_DO_COMPLETE);
+    case TG_NIMBUS_CONTINUATION:
+        wake(job);
         break;
     case TG_NIMBUS_SKIP:
         answer(job, TG_RESPONSE_SKIP, release(job));
@@ -309,9 +318,10 @@ void tg_nimbus_adjust_rule(const tg_nimbus_job *job, tg_retry_rule *rule)
                                 TG_MIN(rule->asked_max_ns, own->max_delay_ns)};
 }
 
-/* It spends no attempt, and the Resolver hears nothing. */
+/* It spends no attempt, and neither the Resolver nor a requester hears anything. */
 static void wait_in_place(tg_nimbus_job *job, tg_action action)
 {
+    job->was_called = false;
     if (job->nimbus->inbox)
         tg_inbox_release(job->nimbus->inbox, &job->ticket);
     tg_stage_carry_out(job->delivery, action);

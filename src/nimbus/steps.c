@@ -36,8 +36,7 @@ static void send_again(tg_timer *timer)
 uint64_t tg_nimbus_back_off(tg_nimbus_job *job, void (*again)(tg_timer *timer))
 {
     const struct tg_stage_host *host = &job->nimbus->stage.host;
-    const uint64_t wait_ns = tg_backoff_ns(&host->sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                           TG_BROKER_RETRY_CAP_NS, ++job->failures);
+    const uint64_t wait_ns = tg_amqp_backoff_ns(job->nimbus->client, ++job->failures);
     job->timer.fire = again;
     tg_timer_after(host->policy_time, &job->timer, wait_ns);
     return wait_ns;
@@ -168,6 +167,15 @@ static void save(tg_nimbus_job *job)
     job->call = tg_stage_save_session_state(job->delivery, saved, job);
 }
 
+static void cancelled(void *context, tg_value result, const tg_error *error)
+{
+    (void)result;
+    (void)error; /* a backstop that stays costs one more drain */
+    tg_nimbus_job *job = context;
+    job->call = NULL;
+    step_done(job);
+}
+
 static void settle(tg_nimbus_job *job, tg_action action)
 {
     if (job->drain)
@@ -200,6 +208,11 @@ static void advance(tg_nimbus_job *job)
     case TG_DO_SAVE:
         save(job);
         break;
+    case TG_DO_CANCEL_BACKSTOP:
+        job->call = tg_sb_cancel_scheduled(job->nimbus->topic_management,
+                                           &(tg_sb_caller){.done = cancelled, .context = job},
+                                           job->backstop);
+        break;
     case TG_DO_COMPLETE:
         settle(job, TG_ACTION_COMPLETE);
         break;
@@ -218,6 +231,8 @@ void tg_nimbus_take_steps(tg_nimbus_job *job, unsigned steps)
 {
     tg_inbox *inbox = job->nimbus->inbox;
     job->steps = inbox ? steps : steps & ~(unsigned)TG_DO_RECORD;
+    if (job->backstop == 0)
+        job->steps &= ~(unsigned)TG_DO_CANCEL_BACKSTOP;
     job->failures = 0;
     /* A requester hears of each outcome but a handoff, which has none yet. */
     if (job->was_called && job->response != TG_RESPONSE_PENDING_HANDOFF &&

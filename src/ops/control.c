@@ -107,8 +107,9 @@ static bool give_up(const order *self, tg_buf *out, tg_error *error)
         if (!typed || (selector != TG_SELECT_ALL && !*typed))
             continue;
         char *text = tg_held_unescaped(receiver, selector, typed);
-        tg_buf_printf(out, "{\"covered\":%" PRIu64 "}\n",
-                      tg_receiver_give_up(receiver, selector, text));
+        tg_buf_printf(out, "{\"covered\":%" PRIu64 ",\"dead_letters\":%s}\n",
+                      tg_receiver_give_up(receiver, selector, text),
+                      self->routes[0]->team->policy->nimbus_endpoint ? "false" : "true");
         free(text);
         return true;
     }

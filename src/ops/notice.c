@@ -39,10 +39,11 @@ static void append_for_slack(tg_buf *out, const char *before, const char *text)
 
 static json_t *as_slack(const tg_notice *notice)
 {
+    static const char *const labels[] = {[TG_SEVERITY_INFORMATION] = "[Information] ",
+                                         [TG_SEVERITY_ERROR] = "[Error] ",
+                                         [TG_SEVERITY_CRITICAL] = "[Critical] "};
     tg_buf text = {0};
-    append_for_slack(&text,
-                     notice->severity == TG_SEVERITY_CRITICAL ? "[Critical] " : "[Information] ",
-                     notice->title);
+    append_for_slack(&text, labels[notice->severity], notice->title);
     append_for_slack(&text, "\n", notice->message);
     append_for_slack(&text, "\n", notice->error);
     json_t *body = json_pack("{s:s, s:b, s:b, s:b}", "text", text.data, "mrkdwn", false,
@@ -66,7 +67,7 @@ static json_t *as_teams(const tg_notice *notice)
 {
     json_t *body = json_array();
     add_paragraph(body, notice->title, "bolder",
-                  notice->severity == TG_SEVERITY_CRITICAL ? "attention" : "good");
+                  notice->severity == TG_SEVERITY_INFORMATION ? "good" : "attention");
     add_paragraph(body, notice->message, "default", "default");
     add_paragraph(body, notice->error, "lighter", "default");
     json_t *card = json_pack("{s:s, s:s, s:s, s:o}", "$schema",

@@ -13,6 +13,7 @@ typedef enum tg_notice_form {
 
 typedef enum tg_severity {
     TG_SEVERITY_INFORMATION = 0,
+    TG_SEVERITY_ERROR = 2,
     TG_SEVERITY_CRITICAL = 3,
 } tg_severity;
 

@@ -91,12 +91,15 @@ typedef struct kept_report {
     tg_notice notice;
 } kept_report;
 
-static const char *advice_for(tg_kept reason, bool blocks_session)
+static const char *advice_for(const tg_policy *policy, tg_kept reason, bool blocks_session)
 {
     if (reason == TG_KEPT_DEAD_LETTER_FAILED)
         return "The log says why; mend that, or set --dead-letter-address";
     if (reason == TG_KEPT_REPLY_FAILED)
         return "The log says why; mend that, and the replies are sent";
+    if (policy->nimbus_endpoint)
+        return "They are being tried again: mend the service, or end their retries with tripgate "
+               "give-up";
     return blocks_session ? "They are being tried again: mend the service, or dead-letter them "
                             "with tripgate give-up --session"
                           : "They are being tried again: mend the service, or dead-letter them "
@@ -123,7 +126,7 @@ static void describe_kept(const tg_held_message *message, void *context)
          tg_duration_text(message->age_ns / TG_SECOND * TG_SECOND).text,
          *message->id ? message->id : "one with no id", blocks ? " in session " : "",
          blocks ? message->session : "", message->kind, tg_kept_explanation(message->kept),
-         advice_for(message->kept, blocks));
+         advice_for(report->notifier->monitor->team->policy, message->kept, blocks));
     FILL(notice->message_id, "%s", message->id);
     FILL(notice->error, "%s", message->cause);
 }
@@ -168,11 +171,8 @@ uint64_t tg_notifier_review(tg_notifier *notifier)
     return notifier->review_ns;
 }
 
-static void on_event(tg_event event, const tg_delivery *delivery, void *context)
+static tg_notice notice_about(const tg_notifier *notifier, const tg_delivery *delivery)
 {
-    if (TG_LIKELY(event != TG_EVENT_DEAD_LETTERED))
-        return;
-    const tg_notifier *notifier = context;
     const tg_message *message = tg_delivery_message(delivery);
     const char *type_property = notifier->monitor->team->policy->event_type_property;
     tg_notice notice = {.severity = TG_SEVERITY_CRITICAL};
@@ -184,19 +184,55 @@ static void on_event(tg_event event, const tg_delivery *delivery, void *context)
     if (tg_value_text(tg_message_property(message, "EventId"), notice.event_id,
                       sizeof notice.event_id) == 0)
         FILL(notice.event_id, "%s", notice.message_id);
-
-    const char *source = tg_delivery_source(delivery);
-    const tg_bytes reason = tg_delivery_reason(delivery);
     tg_buf description = {0};
     tg_delivery_describe(delivery, &description);
+    FILL(notice.error, "%.*s", TG_BYTES_ARGS(description));
+    tg_buf_fini(&description);
+    return notice;
+}
+
+static void post(const tg_notifier *notifier, const tg_notice *notice)
+{
+    for (size_t i = 0; i < notifier->count; i++)
+        tg_webhook_post(notifier->webhooks[i], notice);
+}
+
+static void on_dead_letter(tg_event event, const tg_delivery *delivery, void *context)
+{
+    if (TG_LIKELY(event != TG_EVENT_DEAD_LETTERED))
+        return;
+    const tg_notifier *notifier = context;
+    tg_notice notice = notice_about(notifier, delivery);
+    const char *source = tg_delivery_source(delivery);
+    const tg_bytes reason = tg_delivery_reason(delivery);
     FILL(notice.title, "Message dead-lettered: %s",
          *notice.event_type ? notice.event_type : source);
     FILL(notice.message, "On %s: message %s from %s was dead-lettered as %.*s.", notifier->host,
          *notice.message_id ? notice.message_id : "(no id)", source, TG_BYTES_ARGS(reason));
-    FILL(notice.error, "%.*s", TG_BYTES_ARGS(description));
-    tg_buf_fini(&description);
-    for (size_t i = 0; i < notifier->count; i++)
-        tg_webhook_post(notifier->webhooks[i], &notice);
+    post(notifier, &notice);
+}
+
+/* The titles and severities are NimBus's, which its users' channels filter by. */
+static void on_operator_needed(tg_event event, const tg_delivery *delivery, void *context)
+{
+    if (TG_LIKELY(event != TG_EVENT_LEFT_TO_OPERATOR && event != TG_EVENT_SESSION_BLOCKED))
+        return;
+    const tg_notifier *notifier = context;
+    tg_notice notice = notice_about(notifier, delivery);
+    const char *endpoint = notifier->monitor->team->policy->nimbus_endpoint;
+    const tg_bytes session = tg_message_field(&delivery->message, TG_FIELD_GROUP_ID).bytes;
+    if (event == TG_EVENT_LEFT_TO_OPERATOR) {
+        notice.severity = TG_SEVERITY_ERROR;
+        FILL(notice.title, "Message failed: %s", notice.event_type);
+        FILL(notice.message, "On %s: event %s failed at endpoint %s, and is not tried again.",
+             notifier->host, notice.event_id, endpoint);
+    } else {
+        FILL(notice.title, "Session blocked: %.*s", TG_BYTES_ARGS(session));
+        FILL(notice.message,
+             "On %s: session %.*s of endpoint %s waits until event %s is resubmitted or skipped.",
+             notifier->host, TG_BYTES_ARGS(session), endpoint, notice.event_id);
+    }
+    post(notifier, &notice);
 }
 
 static bool add_webhooks(tg_notifier *notifier, const tg_notifier_config *config, tg_error *error)
@@ -248,7 +284,9 @@ tg_notifier *tg_notifier_new(const tg_notifier_config *config, tg_receiver *rece
     if (notifier->count > 0 && config->circuit)
         tg_breaker_observe(tg_receiver_breaker(receiver), on_transition, notifier);
     if (config->dead_letters)
-        tg_receiver_observe(receiver, on_event, notifier);
+        tg_receiver_observe(receiver, on_dead_letter, notifier);
+    if (notifier->count > 0 && monitor->team->policy->nimbus_endpoint)
+        tg_receiver_observe(receiver, on_operator_needed, notifier);
     return notifier;
 }
 

@@ -1,4 +1,5 @@
-/* Turns the circuit's changes, kept messages and dead letters into notices for every webhook. */
+/* Turns the circuit's changes, kept messages, dead letters and blocked NimBus sessions into
+ * notices for every webhook. */
 #ifndef TG_OPS_NOTIFIER_H
 #define TG_OPS_NOTIFIER_H
 

@@ -21,6 +21,10 @@ void tg_options_derive_defaults(tg_options *options)
                               : options->concurrency;
     if (!tg_options_given(options, "prefetch"))
         policy->prefetch = policy->tunes_concurrency ? TG_PREFETCH_AUTO : 0;
+    if (!tg_options_given(options, "broker-retry-max-delay"))
+        options->broker.retry_max_delay_ns = TG_MAX(TG_MINUTE, options->broker.retry_delay_ns);
+    if (!tg_options_given(options, "call-retry-max-delay"))
+        policy->call_retry_max_delay_ns = TG_MAX(30 * TG_SECOND, policy->call_retry_delay_ns);
     /* These defaults must not cut short a call that --handler-timeout allows. */
     if (!tg_options_given(options, "handler-total-timeout"))
         policy->handler_total_timeout_ns = TG_MAX(3 * TG_MINUTE, policy->handler_timeout_ns);

@@ -37,7 +37,7 @@ typedef struct tg_policy {
     uint64_t handler_timeout_ns;
     uint64_t handler_total_timeout_ns; /* for a call and its in-place retries */
     uint32_t call_retries;
-    uint64_t call_retry_delay_ns;
+    uint64_t call_retry_delay_ns, call_retry_max_delay_ns;
     uint64_t stop_timeout_ns;
     uint64_t coalesce_ns; /* the longest that input may be left to gather; 0 is never */
     char *event_type_property;

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define CBS_ADDRESS "$cbs"
+#define SKEWED_RENEWAL_NS (800 * TG_MILLISECOND)
 #define RETRY_CAP_NS (15 * TG_SECOND)
 /* A role may be granted while we run, and only a fresh put picks it up. So an attach starts a new
  * put if the last one is this old. The attach does not wait for that put; if the attach is refused,
@@ -48,6 +49,7 @@ struct tg_sb_cbs {
     tg_amqp_authorizer authorizer;
     tg_sb_cbs_config config; /* its key and signature point into `secrets` */
     char *secrets[3];
+    const tg_amqp_client_config *settings;
     tg_sched *sched;
     tg_log *log;
     tg_sb_node *node;
@@ -139,10 +141,11 @@ static void admit_waiters(struct claim *claim, size_t covered)
     }
 }
 
-static uint64_t next_pause_ns(struct claim *claim, uint64_t cap_ns)
+static uint64_t next_pause_ns(struct claim *claim)
 {
-    return tg_backoff_ns(&claim->cbs->sched->random, TG_BROKER_RETRY_FIRST_NS, cap_ns,
-                         ++claim->failures);
+    const tg_amqp_client_config *settings = claim->cbs->settings;
+    return tg_backoff_ns(&settings->sched->random, settings->retry_delay_ns,
+                         TG_MIN(settings->retry_max_delay_ns, RETRY_CAP_NS), ++claim->failures);
 }
 
 static void succeed(struct claim *claim)
@@ -156,7 +159,8 @@ static void succeed(struct claim *claim)
     if (left_ms < SHORTEST_LIFE_MS) {
         /* The broker took a token that has expired by our clock, so the clocks disagree. A new
          * token may look no better, so back off rather than renew in a loop. */
-        wait_ns = next_pause_ns(claim, TG_BROKER_RETRY_CAP_NS);
+        wait_ns =
+            tg_backoff_ns(&cbs->sched->random, SKEWED_RENEWAL_NS, TG_MINUTE, ++claim->failures);
         good_ns = wait_ns;
     } else {
         /* The jitter only makes the renewal later. Before the margin begins, the credential's cache
@@ -181,7 +185,7 @@ static void fail(struct claim *claim, const tg_error *error)
     if (claim->good_until_ns != 0)
         tg_log_write(cbs->log, TG_LOG_WARNING, "token_renewal_failed",
                      "cannot renew the token for %s: %s", claim->address, error->text);
-    tg_timer_after(cbs->sched, &claim->timer, next_pause_ns(claim, RETRY_CAP_NS));
+    tg_timer_after(cbs->sched, &claim->timer, next_pause_ns(claim));
     release_waiters(claim, is_good(claim) ? NULL : error);
 }
 
@@ -361,8 +365,9 @@ tg_amqp_authorizer *tg_sb_cbs_authorizer(tg_sb_cbs *cbs)
 
 void tg_sb_cbs_start(tg_sb_cbs *cbs, tg_amqp_client *client)
 {
-    cbs->sched = tg_amqp_client_settings(client)->sched;
-    cbs->log = tg_amqp_client_settings(client)->log;
+    cbs->settings = tg_amqp_client_settings(client);
+    cbs->sched = cbs->settings->sched;
+    cbs->log = cbs->settings->log;
     cbs->node = tg_sb_node_new(client, CBS_ADDRESS, 64 * TG_KIB);
 }
 

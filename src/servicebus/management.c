@@ -175,8 +175,7 @@ static void on_reply(void *context, const tg_sb_reply *reply)
     }
     if (reply->error && may_pass(reply->error->code) && ++call->failures <= RETRIES) {
         tg_timer_after(sched, &call->retry,
-                       tg_backoff_ns(&sched->random, TG_BROKER_RETRY_FIRST_NS,
-                                     TG_BROKER_RETRY_CAP_NS, call->failures));
+                       tg_amqp_backoff_ns(call->management->settings, call->failures));
         return;
     }
     const tg_value result =

@@ -14,6 +14,8 @@ void tg_broker_client_init(tg_broker_client *self, const tg_dialer_config *optio
     client.conn.idle_timeout_ns = options->idle_timeout_ns;
     client.conn.accept_linger_ns = TG_ACCEPT_LINGER_NS;
     client.timeout_ns = options->timeout_ns;
+    client.retry_delay_ns = options->retry_delay_ns;
+    client.retry_max_delay_ns = options->retry_max_delay_ns;
     self->amqp = tg_amqp_client_new(&client);
     if (self->cbs)
         tg_sb_cbs_start(self->cbs, self->amqp);

@@ -19,6 +19,7 @@ typedef struct tg_dialer_config {
     char *url_file, *password_file, *connection_string_file, *proxy_file; /* to read again */
     tg_tls_config tls;
     uint64_t timeout_ns;
+    uint64_t retry_delay_ns, retry_max_delay_ns;
     uint64_t idle_timeout_ns;
     uint64_t max_frame_size;
     uint64_t sas_lifetime_ns; /* of the tokens that a key signs; 0 is an hour */

@@ -15,10 +15,10 @@ const PERMANENT = { status: 400, headers: { 'Tripgate-Verdict': 'dead-letter' } 
 const DISCARD = { status: 200, headers: { 'Tripgate-Verdict': 'discard' } };
 
 /** The platform around one endpoint. An event's payload holds the replies that its handler gives. */
-async function platform(t, flags = [], handler = undefined) {
+async function platform(t, flags = [], { handler, name = 'billing' } = {}) {
   const clients = []; // closed before the broker stops
   t.after(() => Promise.all(clients.map((client) => client.close())));
-  const broker = await loadgen(t, 'serve', ENDPOINT);
+  const broker = await loadgen(t, 'serve', [...ENDPOINT, '--nimbus-endpoint', 'shop']);
   const client = new ServiceBusClient(broker.address, { retryOptions: { maxRetries: 0 } });
   clients.push(client);
   const service = await httpService(t, ({ id, body }) => {
@@ -27,7 +27,8 @@ async function platform(t, flags = [], handler = undefined) {
     return reply === 'hang' ? new Promise(() => {}) : reply;
   });
   const options = { env: { TRIPGATE_CONNECTION_STRING: broker.address } };
-  const subscriber = start(t, 'tripgate', ['run', ...ENDPOINT, '--handler', handler ?? service.url, ...flags], options);
+  const endpoint = ['--nimbus-endpoint', name];
+  const subscriber = start(t, 'tripgate', ['run', ...endpoint, '--handler', handler ?? service.url, ...flags], options);
   const senders = { billing: client.createSender('billing'), Publisher: client.createSender('Publisher') };
   const resolvers = new Map();
 
@@ -47,7 +48,9 @@ async function platform(t, flags = [], handler = undefined) {
     client,
     service,
     subscriber,
-    command: (...args) => run(t, 'tripgate', ['nimbus', ...args, ...ENDPOINT], options),
+    command: (...args) => run(t, 'tripgate', ['nimbus', ...args, ...endpoint], options),
+    tripgate: (...args) => run(t, 'tripgate', args, options),
+    sendMessage: (message) => senders.billing.sendMessages(message),
     /** Through the publisher's topic, whose rule gives the event its id. */
     publish: (session, messageId, replies = [], EventTypeId = 'Filed') =>
       send('Publisher', session, { To: EventTypeId, EventTypeId }, { replies }, messageId),
@@ -135,14 +138,14 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
     const pending = await bus.expect('s', 'PendingHandoff');
     assert.deepEqual([pending.HandoffReason, pending.ExternalJobId], ['Importing', 'j-7']);
     assert(Math.abs(Date.parse(pending.ExpectedBy) - Date.now() - 3_600_000) < 600_000);
-    const which = ['--session', 's', '--event-id', pending.EventId];
+    const which = ['--session', 's', '--event-id', pending.EventId, '--event-type', 'Filed'];
 
     await bus.command('handoff-fail', ...which, '--error', 'disk "full"');
     assert.equal((await bus.expect('s', 'Error')).body.ErrorContent.ErrorText, 'disk "full"');
     const file = `${tempDir()}/event.json`;
     const payload = JSON.stringify({ replies: [HANDOFF] });
     writeFileSync(file, `\ufeff${payload}\r\n`);
-    await bus.command('resubmit', ...which, '--event-type', 'Filed', '--file', file);
+    await bus.command('resubmit', ...which, '--file', file);
     assert.equal((await bus.expect('s', 'PendingHandoff')).body.EventContent.EventJson, payload);
     await bus.command('handoff-complete', ...which);
     await bus.expect('s', 'Resolution');
@@ -150,12 +153,14 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
     await bus.publish('s', 'm-2', [HANDOFF]);
     const { EventId } = await bus.expect('s', 'PendingHandoff');
     await waitFor(async () => (await bus.command('skip', '--session', 's')).status === 0);
-    assert.equal((await bus.expect('s', 'Skip')).EventId, EventId);
+    const skipped = await bus.expect('s', 'Skip');
+    assert.deepEqual([skipped.EventId, skipped.EventTypeId], [EventId, 'Filed']);
 
     for (const [args, status, text] of [
       [['skip', '--session', 'other'], 1, /session other is not blocked/],
+      [['skip', '--session', 'other', '--event-id', 'x'], 2, /give --event-type/],
       [['skip'], 2, /--session is required/],
-      [['resubmit', ...which, '--event-type', 'Filed', '--body', '{'], 2, /not JSON/],
+      [['resubmit', ...which, '--body', '{'], 2, /not JSON/],
       [['handoff-fail', ...which], 2, /--error is required/],
     ]) {
       const refused = await bus.command(...args);
@@ -166,10 +171,152 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
 
   test('gives a command the event too, and takes its handoff', async (t) => {
     const answer = 'handoff {"reason": "Export", "job_id": "%s"}\\n';
-    const bus = await platform(t, [], `exec:printf '${answer}' "$(tr -cd a-z)" >&3`);
+    const bus = await platform(t, [], { handler: `exec:printf '${answer}' "$(tr -cd a-z)" >&3` });
     await bus.publish('s', 'm-1');
     const { HandoffReason, ExternalJobId } = await bus.expect('s', 'PendingHandoff');
     assert.deepEqual([HandoffReason, ExternalJobId], ['Export', 'replies']);
+  });
+
+  test('takes its name in any letter case', async (t) => {
+    const bus = await platform(t, [], { name: 'BILLING' });
+    await bus.request('EventRequest', 'Heartbeat', 'h', { EventTypeId: 'NimBus.Platform.Heartbeat' });
+    const heartbeat = await bus.expect('Heartbeat', 'Resolution');
+    assert.equal(JSON.parse(heartbeat.body.EventContent.EventJson).Endpoint, 'billing');
+    await bus.publish('s', 'm-1', [HANDOFF]);
+    await bus.publish('s', 'm-2');
+    await bus.expect('s', 'PendingHandoff', 'Deferral');
+    await waitFor(async () => (await bus.command('skip', '--session', 's')).status === 0);
+    await bus.expect('s', 'Skip', 'Resolution');
+    const rules = await bus.client.createRuleManager('billing', 'billing').listRules().next();
+    assert.deepEqual([rules.value.name, rules.value.filter.sqlExpression], ['to-billing', "user.To = 'billing'"]);
+  });
+
+  test('announces a session that is left to an operator', async (t) => {
+    const webhook = await httpService(t);
+    const bus = await platform(t, ['--notify', webhook.url, '--metrics', '127.0.0.1:0', '--breaker', 'off', '--max-attempts', '1']);
+    const port = await metricsPort(bus.subscriber);
+    await bus.publish('s', 'm-1', [500]);
+    const { EventId } = await bus.expect('s', 'Error');
+    await waitFor(() => webhook.calls.length === 2);
+    const notices = webhook.calls.map(({ body }) => JSON.parse(body));
+    assert.deepEqual(notices.map((each) => [each.Severity, each.Title, each.EventId, each.MessageId]), [
+      [2, 'Message failed: Filed', EventId, 'm-1'],
+      [3, 'Session blocked: s', EventId, 'm-1'],
+    ]);
+    assert.match(notices[0].ErrorDetails, /500/);
+    assert.match((await request(port, '/metrics')).body, /^tripgate_nimbus_sessions_blocked_total{nimbus_endpoint="billing"} 1$/m);
+  });
+
+  test('says what giving up does', async (t) => {
+    const control = ['--control', `${tempDir()}/control`];
+    const bus = await platform(t, [...control, '--retry-delay', '1h']);
+    await bus.publish('s', 'm-1', [503]);
+    await bus.subscriber.untilLogged('message_failed');
+    const { stdout } = await bus.tripgate('give-up', '--id', 'm-1', ...control);
+    assert.match(stdout, /1 message, to be reported to the Resolver as failed[^]*stays blocked/);
+    assert.doesNotMatch(stdout + (await bus.tripgate('give-up', '--id', 'other', ...control)).stdout, /dead-letter/);
+    await bus.expect('s', 'Error');
+  });
+
+  for (const mode of ['binary', 'structured']) {
+    test(`handles, retries and parks a ${mode} CloudEvent`, async (t) => {
+      const bus = await platform(t, ['--retry-delay', '300ms']);
+      const data = (replies) => `{"replies": ${JSON.stringify(replies)}, "sum": 1.10, "n": 12345678901234567890}`;
+      const send = (id, text, specversion = '1.0') => {
+        const attributes = { specversion, id, source: '/shop', type: 'com.example.Filed' };
+        const prefixed = Object.entries(attributes).map(([key, value]) => [`cloudEvents:${key}`, value]);
+        return bus.sendMessage({
+          sessionId: 's',
+          messageId: `m-${id}`,
+          contentType: mode === 'binary' ? 'application/json' : 'application/cloudevents+json',
+          body: Buffer.from(mode === 'binary' ? text : `${JSON.stringify(attributes).slice(0, -1)},"data":${text}}`),
+          applicationProperties: { To: 'billing', ...(mode === 'binary' && Object.fromEntries(prefixed)) },
+        });
+      };
+      await Promise.all([send('e1', data([500])), send('e2', data([]))]);
+      const response = await bus.expect('s', 'Error', 'Deferral', 'Resolution', 'Resolution');
+      assert.deepEqual([response.EventId, response.EventTypeId, response.CloudEventSource], ['e2', 'Filed', '/shop']);
+      assert.equal(response.body.EventContent.EventJson, data([]));
+      assert.deepEqual(
+        bus.service.calls.map(({ id, body, headers }) => [id, `${body}`, Object.values(headers).includes('com.example.Filed')]),
+        [['m-e1', data([500]), true], ['m-e1', data([500]), true], ['m-e2', data([]), true]],
+      );
+      await send('e3', data([]), '0.3');
+      assert.match((await bus.expect('s', 'Error')).DeadLetterReason, /specversion 1\.0/);
+    });
+  }
+
+  test('answers a request, also with an error', async (t) => {
+    const bus = await platform(t, ['--retry-delay', '10ms']);
+    const replies = await bus.client.acceptSession('shop', 'shop-reply', 'r', { receiveMode: 'receiveAndDelete' });
+    const ask = async (correlationId, ...answers) => {
+      await bus.sendMessage({
+        sessionId: 's',
+        messageId: `m-${correlationId}`,
+        correlationId,
+        replyTo: 'shop',
+        replyToSessionId: 'r',
+        body: { EventContent: { EventTypeId: 'Quote', EventJson: JSON.stringify({ replies: answers }) } },
+        applicationProperties: { To: 'billing', From: 'shop', MessageType: 'EventRequest', EventId: correlationId },
+      });
+      const [reply] = await replies.receiveMessages(1, { maxWaitTimeInMs: 20_000 });
+      assert.equal(reply.correlationId, correlationId);
+      return { body: reply.body, ...reply.applicationProperties };
+    };
+    const answer = await ask('c1', 503, { status: 200, body: '{"price":7}' });
+    assert.deepEqual([answer.ReplyStatus, answer.body], ['Success', { price: 7 }]);
+    const refusal = await ask('c2', PERMANENT);
+    assert.deepEqual([refusal.ReplyStatus, refusal.ErrorType], ['Error', 'Http400']);
+    await bus.expect('s', 'Resolution', 'Error');
+  });
+
+  test('replays a dead letter to a handler unwrapped, and tells the Resolver', async (t) => {
+    const bus = await platform(t, ['--retry-delay', '300ms']);
+    await bus.publish('s', 'm-1', [PERMANENT]);
+    const { EventId } = await bus.expect('s', 'Error');
+    await waitFor(async () => (await bus.tripgate('dlq', 'list', ...ENDPOINT)).stdout.includes('Permanent'));
+    const replay = (...source) => bus.tripgate('dlq', 'replay', ...source, '--handler', bus.service.url);
+    const first = await replay('--source', 'billing/subscriptions/billing');
+    assert.equal(first.status, 0, first.tail);
+    const [call, again] = bus.service.calls;
+    assert.deepEqual([again.id, again.body], [call.id, call.body]);
+    const response = await bus.expect('s', 'Resolution');
+    assert.deepEqual([response.EventId, response.body.EventContent.EventJson], [EventId, `${call.body}`]);
+
+    // A retry that is dead-lettered leaves its session blocked.
+    await Promise.all([bus.publish('s', 'm-2', [500, PERMANENT]), bus.publish('s', 'm-3')]);
+    await bus.expect('s', 'Error', 'Deferral', 'Error');
+    await waitFor(async () => (await bus.tripgate('dlq', 'list', ...ENDPOINT)).stdout.includes('Permanent'));
+    assert.equal((await replay(...ENDPOINT)).status, 0);
+    await bus.expect('s', 'Resolution', 'Resolution');
+    assert.deepEqual(bus.service.calls.slice(-2).map(({ id }) => id), ['m-2', 'm-3']);
+  });
+
+  for (const [what, entities, text] of [
+    ['the Send right', [...ENDPOINT, '--rights', 'listen', '--key', 'reader:secret', '--key', 'admin:secret'], /send.*billing/i],
+    ['Deferred', ['--session-subscription', 'billing/billing', '--subscription', 'billing/DeferredProcessor'], /billing\/subscriptions\/Deferred\b/i],
+    ['DeferredProcessor', ['--session-subscription', 'billing/billing', '--session-subscription', 'billing/Deferred'], /DeferredProcessor/],
+  ]) {
+    test(`fails its check and calls no handler without ${what}`, async (t) => {
+      const { address } = await loadgen(t, 'serve', entities);
+      const tripgate = (args, url = address) => run(t, 'tripgate', args, { env: { TRIPGATE_CONNECTION_STRING: url } });
+      const properties = ['To=billing', 'From=shop', 'MessageType=EventRequest', 'EventId=e'].flatMap((each) => ['--property', each]);
+      const event = ['--session', 's', '--body', '{"EventContent":{"EventJson":"{}"}}', ...properties];
+      const sent = await tripgate(['send', '--to', 'billing', ...event], address.replace('reader', 'admin'));
+      assert.equal(sent.status, 0, sent.tail);
+      const service = await httpService(t);
+      for (const args of [['check'], ['run', '--handler', service.url]]) {
+        const failed = await tripgate([...args, ...ENDPOINT]);
+        assert.equal(failed.status, 1, failed.tail);
+        assert.match(failed.stdout.replace(/^ok .*/gm, '') + failed.stderr, text);
+      }
+      assert.equal(service.calls.length, 0);
+    });
+  }
+
+  test('passes its check on the whole topology', async (t) => {
+    const checked = await (await platform(t)).tripgate('check', ...ENDPOINT);
+    assert.equal(checked.status, 0, checked.tail);
   });
 
   test('refuses options that do not fit it', async (t) => {

@@ -82,6 +82,16 @@ static bool begin(sim_dotnet *self)
     return is_locked;
 }
 
+/* Only a scheduled request can make up for a dropped one after tripgate has gone. Where the broker
+ * ignores schedules, the operator has to send it again. */
+static uint64_t drop(const sim_dotnet *self)
+{
+    if (!self->world->broker->config.switches.schedule_ignored)
+        return TG_NEVER;
+    self->world->report->totals.excuses[SIM_DRAIN_REPEATED]++;
+    return RECEIVE_WAIT_NS;
+}
+
 /* Returns how long its next step takes; TG_NEVER once the request is served. */
 static uint64_t advance(sim_dotnet *self)
 {
@@ -90,7 +100,7 @@ static uint64_t advance(sim_dotnet *self)
     /* After a lost lock the request is delivered again. */
     broker_session *session = dotnet_lock_keep(&drain->lock);
     if (!session)
-        return begin(self) ? step_ns : TG_NEVER;
+        return begin(self) ? step_ns : drop(self);
     if (drain->done < drain->count)
         return republish(self, drain->batch[drain->done++]) ? step_ns : TG_NEVER;
     if (self->version == 3 && drain->count > 0 && drain->count < DOTNET_BATCH)

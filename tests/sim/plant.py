@@ -96,8 +96,18 @@ BUGS = [
         "        !is_republished(job) || (other->position", "        (other->position"),
     Bug("NimBus hand-over: events that .NET has republished go unseen", "src/nimbus/turn.c",
         "if (!other->is_republished)", "if (other->position < 0)"),
-    Bug("NimBus hand-over: a stop in a drain leaves no request", "src/nimbus/drain.c",
-        "TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);", "TG_DO_WAKE | TG_DO_COMPLETE);"),
+    Bug("NimBus hand-over: an unblocked session is only woken", "src/nimbus/protocol.c",
+        "? TG_DO_REQUEST_DRAIN\n", "? TG_DO_WAKE\n"),
+    Bug("NimBus hand-over: the backstop is due while a crash holds the lock", "src/nimbus/drain.c",
+        "(DRAIN_MAX_NS + 6 * TG_MINUTE)", "TG_SECOND"),
+    Bug("NimBus hand-over: the drain that v4 owes is forgotten", "src/nimbus/protocol.c",
+        "drain_if_unblocked(job) | TG_DO_SAVE", "TG_DO_SAVE"),
+    Bug("NimBus parks behind a replay and requests no drain", "src/nimbus/protocol.c",
+        "(is_blocked ? 0U : TG_DO_REQUEST_DRAIN_OF_COPY)", "0U"),
+    Bug("a NimBus event that is parked again loses its place", "src/nimbus/protocol.c",
+        "if (!job->in.is_republished)", "if (true)"),
+    Bug("NimBus clears the state while events are parked", "src/nimbus/turn.c",
+        "job->turn.has_other = true;", ""),
 ]
 
 
@@ -108,10 +118,10 @@ def applies(bug: Bug) -> bool:
     return count == 1
 
 
-def first_failure(tree: Path) -> str | None:
+def first_failure(tree: Path, *flags: str) -> str | None:
     subprocess.run(["cmake", "--build", tree / "build", "--parallel", "2", "--target",
                     "tripgate-sim"], check=True, stdout=subprocess.DEVNULL)
-    run = subprocess.run([tree / "build/bin/tripgate-sim", "--count", str(SEEDS)],
+    run = subprocess.run([tree / "build/bin/tripgate-sim", "--count", str(SEEDS), *flags],
                          check=False, capture_output=True, text=True)
     found = re.search(r'seed (\d+) broke (".*?")', run.stdout)
     return f"{found[2]} on seed {found[1]}" if found else None
@@ -121,7 +131,8 @@ def is_caught(bug: Bug, tree: Path) -> bool:
     file = tree / bug.path
     original = file.read_text()
     file.write_text(original.replace(bug.right, bug.wrong))
-    found = first_failure(tree)
+    flags = ["--shape", "nimbus"] if bug.path.startswith("src/nimbus/") else []
+    found = first_failure(tree, *flags)
     file.write_text(original)
     print(f"{bug.name:66}{f'caught by {found}' if found else 'NOT CAUGHT'}", flush=True)
     return found is not None

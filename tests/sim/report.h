@@ -28,6 +28,7 @@ typedef enum sim_excuse {
     SIM_BUFFER_FULL,
     SIM_PASSED_BY_DOTNET,
     SIM_RENUMBERED_BY_DOTNET,
+    SIM_DRAIN_REPEATED,
     SIM_EXCUSE_COUNT,
 } sim_excuse;
 

@@ -77,6 +77,7 @@ const char *sim_excuse_name(sim_excuse excuse)
         [SIM_BUFFER_FULL] = "wait: the buffer is full, and no copy is possible",
         [SIM_PASSED_BY_DOTNET] = "order: .NET has handled a later event already",
         [SIM_RENUMBERED_BY_DOTNET] = "order: .NET has parked the event behind a later one",
+        [SIM_DRAIN_REPEATED] = "wait: .NET drops a request, and the broker ignores schedules",
     };
     return names[excuse];
 }

@@ -79,6 +79,8 @@ static void start(bool with_authorizer)
         .authorizer = with_authorizer ? &authorizer : NULL,
         .peer = "broker.test:5672",
         .timeout_ns = TIMEOUT_NS,
+        .retry_delay_ns = 800 * TG_MILLISECOND,
+        .retry_max_delay_ns = TG_MINUTE,
         .changed = on_changed,
     });
     sender = tg_amqp_sender_new(client, "queue");

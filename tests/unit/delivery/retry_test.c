@@ -240,6 +240,42 @@ Test(retry, in_place_retries_share_one_attempt_and_a_total_timeout)
     rig_free(rig);
 }
 
+Test(retry, in_place_retries_wait_no_longer_than_their_longest_delay)
+{
+    test_rig *rig = rig_new((rig_config){
+        .options = "breaker=off max-attempts=1 call-retries=6 call-retry-max-delay=3s"});
+    rig->outage = TG_RETRY;
+    rig_publish(rig, 1, 0);
+    rig_drain(rig, TG_MINUTE);
+    const uint64_t *called_ns = rig->messages[0].called_ns;
+    cr_assert_lt(called_ns[1] - called_ns[0], 1300 * TG_MILLISECOND);
+    cr_assert_gt(called_ns[6] - called_ns[5], 2 * TG_SECOND);
+    cr_assert_lt(called_ns[6] - called_ns[5], 3010 * TG_MILLISECOND);
+    rig_free(rig);
+}
+
+Test(retry, a_lost_connection_is_dialled_again_after_the_broker_retry_delay)
+{
+    static const struct {
+        const char *options;
+        uint64_t least_ms, most_ms;
+    } cases[] = {{"", 800, 1100},
+                 {"broker-retry-delay=20s", 20000, 25100},
+                 {"broker-retry-max-delay=50ms", 50, 150}};
+    for (size_t i = 0; i < TG_COUNT_OF(cases); i++) {
+        test_rig *rig = rig_new((rig_config){.shape = RIG_QUEUE, .options = cases[i].options});
+        rig_run(rig, TG_SECOND);
+        broker_drop_connections(rig->broker, NULL);
+        const uint64_t lost_ns = rig->time.now_ns;
+        rig_publish(rig, 1, 0);
+        rig_drain(rig, TG_MINUTE);
+        const uint64_t waited_ms = (rig->messages[0].called_ns[0] - lost_ns) / TG_MILLISECOND;
+        cr_expect(waited_ms >= cases[i].least_ms && waited_ms <= cases[i].most_ms, "case %zu: %d",
+                  i, (int)waited_ms);
+        rig_free(rig);
+    }
+}
+
 static tg_verdict fail_with_inner_cause(test_rig *rig, tg_delivery *delivery, size_t number)
 {
     (void)rig;

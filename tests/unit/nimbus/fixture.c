@@ -216,3 +216,13 @@ bool state_is(const fixture *self, const char *session, const char *json)
     json_decref(expected);
     return same;
 }
+
+const char *text_in(const json_t *list, size_t index, const char *name)
+{
+    return json_string_value(json_object_get(json_array_get(list, index), name));
+}
+
+void plant_state(fixture *self, const char *session, const char *state)
+{
+    broker_plant_session_state(self->rig->entity, tg_bytes_of(session), tg_bytes_of(state));
+}

@@ -50,6 +50,8 @@ const char *responded(const fixture *self, const char *path);
 
 broker_entity *entity(const fixture *self, const char *subscription);
 uint64_t stored(const fixture *self, const char *subscription);
+const char *text_in(const json_t *list, size_t index, const char *name);
+void plant_state(fixture *self, const char *session, const char *state);
 bool state_is(const fixture *self, const char *session, const char *json);
 
 static inline tg_map_edit property(const char *name, const char *text)

@@ -12,16 +12,6 @@ static json_int_t number_in(const json_t *list, size_t index, const char *name)
     return json_integer_value(json_object_get(json_array_get(list, index), name));
 }
 
-static const char *text_in(const json_t *list, size_t index, const char *name)
-{
-    return json_string_value(json_object_get(json_array_get(list, index), name));
-}
-
-static void plant_state(fixture *self, const char *session, const char *state)
-{
-    broker_plant_session_state(self->rig->entity, tg_bytes_of(session), tg_bytes_of(state));
-}
-
 Test(protocol, a_handler_gets_the_unwrapped_event_and_the_resolver_its_resolution)
 {
     fixture *self = fixture_new((rig_config){.run_inline = true});
@@ -284,7 +274,7 @@ Test(protocol, retry_rules_go_by_error_then_type)
 {
     fixture *self = fixture_new((rig_config){
         .options = "breaker=off nimbus-retry=retries=0 nimbus-retry=type=Other,retries=9 "
-                   "nimbus-retry=type=Filed,retries=3,delay=10s,backoff=linear,max-delay=25s "
+                   "nimbus-retry=type=fILED,retries=3,delay=10s,backoff=linear,max-delay=25s "
                    "nimbus-retry=error=B1,retries=1,delay=3s"});
     script(self, "a1", "rrrrr");
     script(self, "b1", "rrrrr");
@@ -381,4 +371,57 @@ Test(protocol, giving_up_leaves_a_kept_event_and_its_session_to_the_resolver)
         EXPECT_JOURNAL(self, "Resolution:a1");
         fixture_free(self);
     }
+}
+
+Test(protocol, an_event_that_alone_is_unavailable_is_reported_and_can_be_skipped)
+{
+    fixture *self = fixture_new((rig_config){0});
+    script(self, "a1", "uuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuuu");
+    send_all(self, "a1 a2");
+    for (int round = 0; round < 120; round++) {
+        send_all(self, "b1");
+        rig_run(self->rig, TG_SECOND);
+    }
+    cr_assert(strstr(self->journal.data, "Error:a1") && strstr(self->journal.data, "Deferral:a2"));
+    (void)take_journal(self);
+    send_all(self, "Skip:a1");
+    settle(self);
+    cr_expect(strstr(self->journal.data, "Skip:a1 Resolution:a2"), "%s", self->journal.data);
+    fixture_free(self);
+}
+
+Test(protocol, a_routing_key_is_kept_over_retries_and_parking)
+{
+    fixture *self = fixture_new((rig_config){0});
+    const tg_map_edit key = property("RoutingKey", "north");
+    script(self, "a1", "r");
+    send_as(self, "EventRequest", "a1", NULL, &key, 1);
+    send_as(self, "EventRequest", "a2", NULL, &key, 1);
+    EXPECT_JOURNAL(self, "Error:a1 Deferral:a2 Resolution:a1 Resolution:a2");
+    for (size_t i = 0; i < 4; i++)
+        cr_expect_str_eq(text_in(self->responses, i, "RoutingKey"), "north");
+    fixture_free(self);
+}
+
+Test(protocol, a_payload_keeps_its_numbers_and_text_over_retries_and_parking)
+{
+    static const char payload[] = "{ \"n\": [1.10, 1e400, 123456789012345678901234567890, -0], "
+                                  "\"t\": \"\\u00e9\\/\xc3\xa9\" }";
+    json_t *envelope = json_pack("{s:{s:s}}", "EventContent", "EventJson", payload);
+    char *body = json_dumps(envelope, JSON_ENSURE_ASCII);
+    fixture *self = fixture_new((rig_config){0});
+    script(self, "a1", "r");
+    send_as(self, "EventRequest", "a1", body, NULL, 0);
+    send_as(self, "EventRequest", "a2", body, NULL, 0);
+    EXPECT_JOURNAL(self, "Error:a1 Deferral:a2 Resolution:a1 Resolution:a2");
+    for (size_t i = 0; i < 3; i++)
+        cr_expect_str_eq(text_in(self->calls, i, "body"), payload);
+    for (size_t i = 0; i < 4; i++) {
+        const json_t *sent = json_object_get(json_array_get(self->responses, i), "body");
+        const json_t *event = json_object_get(sent, "EventContent");
+        cr_expect_str_eq(json_string_value(json_object_get(event, "EventJson")), payload);
+    }
+    fixture_free(self);
+    free(body);
+    json_decref(envelope);
 }

@@ -229,6 +229,15 @@ Test(options, limits_that_were_not_given_follow_the_handlers_timeout)
     cr_assert_eq(policy->lock_renewal_max_ns, TG_MINUTE);
 }
 
+Test(options, a_longest_delay_that_was_not_given_follows_the_first)
+{
+    cr_assert_eq(options->broker.retry_max_delay_ns, TG_MINUTE);
+    cr_assert_eq(options->policy.call_retry_max_delay_ns, 30 * TG_SECOND);
+    cr_assert(parse("--broker-retry-delay;2m;--call-retry-delay;1m"));
+    cr_assert_eq(options->broker.retry_max_delay_ns, 2 * TG_MINUTE);
+    cr_assert_eq(options->policy.call_retry_max_delay_ns, TG_MINUTE);
+}
+
 Test(options, a_session_id_and_a_password_may_be_empty)
 {
     cr_assert(parse("--session;;--password="), "%s", error.text);

@@ -146,6 +146,8 @@ void peer_start(const tg_sb_cbs_config *cbs)
         .conn.container_id = "test",
         .peer = "peer",
         .timeout_ns = 10 * TG_SECOND,
+        .retry_delay_ns = 800 * TG_MILLISECOND,
+        .retry_max_delay_ns = TG_MINUTE,
     });
     if (cbs)
         tg_sb_cbs_start(peer.cbs, peer.client);

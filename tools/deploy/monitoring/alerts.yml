@@ -72,6 +72,15 @@ groups:
           summary: "{{ with $labels.route }}Route {{ . }} on {{ end }}{{ $labels.instance }} has had a session stuck behind a kept message for over 10 minutes"
           description: "`tripgate held` names it, and `tripgate give-up --session ID` lets it go on."
 
+      # Only the broker knows whether it is still blocked, so this ends by itself after an hour.
+      - alert: TripgateSessionBlocked
+        expr: increase(tripgate_nimbus_sessions_blocked_total[1h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A session of {{ $labels.nimbus_endpoint }} was left to an operator by {{ $labels.instance }}
+          description: "`tripgate nimbus blocked` lists them. Resubmit or skip each event."
+
       - alert: TripgateDisconnected
         expr: avg_over_time(tripgate_ready[5m]) < 0.5
         for: 3m

@@ -212,3 +212,18 @@ tests:
               summary: estate has refused its routes file, and would not start with it
               description: "`tripgate status` gives the line at fault."
       - {eval_time: 17m, alertname: TripgateReloadFailed}
+
+  - name: a blocked NimBus session
+    interval: 1m
+    input_series:
+      - {series: 'tripgate_nimbus_sessions_blocked_total{instance="pod", nimbus_endpoint="billing"}', values: 0x9 1x90}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TripgateSessionBlocked}
+      - eval_time: 11m
+        alertname: TripgateSessionBlocked
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: pod, nimbus_endpoint: billing}
+            exp_annotations:
+              summary: A session of billing was left to an operator by pod
+              description: "`tripgate nimbus blocked` lists them. Resubmit or skip each event."
+      - {eval_time: 80m, alertname: TripgateSessionBlocked}

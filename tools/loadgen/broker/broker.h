@@ -190,6 +190,10 @@ broker_entity *broker_dead_letters(const broker_entity *entity);
 typedef bool (*broker_rule_fn)(void *context, const tg_message *message, tg_buf *changed);
 void broker_set_rule(broker_entity *subscription, broker_rule_fn rule, void *context);
 
+/* A rule is code, which cannot be listed. This has the subscription list one rule, "to-NAME", with
+ * the filter user.To = 'NAME'. `name` must outlive the broker. */
+void broker_list_address_rule(broker_entity *subscription, const char *name);
+
 /* What arrives at a queue or subscription goes on to `target`, a queue or topic; NULL ends it. */
 void broker_set_forward(broker_entity *entity, broker_entity *target);
 

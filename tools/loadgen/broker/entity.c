@@ -201,6 +201,11 @@ broker_entity *broker_dead_letters(const broker_entity *entity)
     return entity->dead_letters;
 }
 
+void broker_list_address_rule(broker_entity *subscription, const char *name)
+{
+    subscription->addressee = name;
+}
+
 void broker_set_rule(broker_entity *subscription, broker_rule_fn rule, void *context)
 {
     subscription->rule = rule;

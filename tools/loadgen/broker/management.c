@@ -350,6 +350,49 @@ static bool peek_message(broker_request *request)
     return true;
 }
 
+static void enter_described_list(pn_data_t *reply, uint64_t descriptor)
+{
+    pn_data_put_described(reply);
+    pn_data_enter(reply);
+    pn_data_put_ulong(reply, descriptor);
+    pn_data_put_list(reply);
+    pn_data_enter(reply);
+}
+
+static void exit_described_list(pn_data_t *reply)
+{
+    pn_data_exit(reply);
+    pn_data_exit(reply);
+}
+
+static bool enumerate_rules(broker_request *request)
+{
+    static const uint64_t rule = 0x13700000004, empty_action = 0x13700000005,
+                          sql_filter = 0x1370000006;
+    const char *addressee = request->link->entity->addressee;
+    tg_value skip;
+    tg_value top;
+    if (!read_field(request, "skip", TG_CODE_INT, &skip) ||
+        !read_field(request, "top", TG_CODE_INT, &top))
+        return false;
+    pn_data_t *reply = start_map(request->reply, "rules");
+    pn_data_put_list(reply);
+    if (!addressee || skip.as.i64 > 0 || top.as.i64 < 1)
+        return true;
+    char *filter = tg_format("user.To = '%s'", addressee), *name = tg_format("to-%s", addressee);
+    pn_data_enter(reply);
+    enter_described_list(start_map(reply, "rule-description"), rule);
+    enter_described_list(reply, sql_filter);
+    pn_data_put_string(reply, tg_pn_bytes(tg_bytes_of(filter)));
+    exit_described_list(reply);
+    enter_described_list(reply, empty_action);
+    exit_described_list(reply);
+    pn_data_put_string(reply, tg_pn_bytes(tg_bytes_of(name)));
+    free(filter);
+    free(name);
+    return true;
+}
+
 static bool read_settle_mode(broker_request *request, bool *peek_lock)
 {
     /* The documentation has a ubyte, and the official clients send a uint. */
@@ -453,6 +496,7 @@ static const operation *find_operation(tg_bytes name)
         {"com.microsoft:schedule-message", schedule_message, BROKER_SEND},
         {"com.microsoft:cancel-scheduled-message", cancel_scheduled_message, BROKER_SEND},
         {"com.microsoft:peek-message", peek_message, BROKER_LISTEN},
+        {"com.microsoft:enumerate-rules", enumerate_rules, BROKER_LISTEN},
         {"com.microsoft:receive-by-sequence-number", receive_by_sequence_number, BROKER_LISTEN},
         {"com.microsoft:update-disposition", update_disposition, BROKER_LISTEN},
     };

@@ -2,9 +2,14 @@
 
 #include "amqp/rewrite.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#define REPLY_SUFFIX "-reply"
 #define LOCK_DURATION_NS (30 * TG_SECOND)
+enum {
+    REPLY_NAME_SIZE = 300
+};
 
 /* Each rule's context is the endpoint's name. */
 
@@ -62,6 +67,15 @@ static bool to_deferred_processor(void *context, const tg_message *message, tg_b
     return is_to(message, "DeferredProcessor");
 }
 
+static bool to_requester(void *context, const tg_message *message, tg_buf *changed)
+{
+    (void)changed;
+    const tg_bytes to = tg_message_property(message, "To").bytes;
+    const size_t length = strlen(context);
+    return to.len > length && memcmp(to.data, context, length) == 0 &&
+           tg_bytes_is((tg_bytes){to.data + length, to.len - length}, REPLY_SUFFIX);
+}
+
 static bool from_publisher(void *context, const tg_message *message, tg_buf *changed)
 {
     if (!has(message, "EventTypeId") || has(message, "From"))
@@ -83,6 +97,8 @@ static bool to_nobody(void *context, const tg_message *message, tg_buf *changed)
 broker_entity *broker_add_nimbus_endpoint(broker *self, char *name,
                                           const broker_entity_config *config, tg_error *error)
 {
+    char replies[REPLY_NAME_SIZE];
+    (void)snprintf(replies, sizeof replies, "%s" REPLY_SUFFIX, name);
     const struct {
         const char *topic, *name, *forward;
         bool sessions;
@@ -94,6 +110,7 @@ broker_entity *broker_add_nimbus_endpoint(broker *self, char *name,
         {name, "Deferred", NULL, true, to_deferred},
         {name, "DeferredProcessor", NULL, false, to_deferred_processor},
         {"Publisher", name, name, false, from_publisher},
+        {name, replies, NULL, true, to_requester},
     };
     broker_entity *own = NULL;
     for (size_t i = 0; i < TG_COUNT_OF(plan); i++) {
@@ -112,6 +129,7 @@ broker_entity *broker_add_nimbus_endpoint(broker *self, char *name,
             broker_set_forward(added, broker_find(self, tg_bytes_of(plan[i].forward)));
         own = own ? own : added;
     }
+    broker_list_address_rule(own, name);
     return own;
 }
 

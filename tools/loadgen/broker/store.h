@@ -121,6 +121,7 @@ struct broker_entity {
     tg_list subscriptions, in_topic;
     broker_rule_fn rule;
     void *rule_context;
+    const char *addressee; /* or NULL */
 
     bool disabled;
     const char *send_refusal;
