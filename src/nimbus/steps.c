@@ -106,30 +106,36 @@ static void send_message(tg_nimbus_job *job, tg_amqp_sender *sender, tg_amqp_sen
     tg_buf_fini(&message);
 }
 
+/* False if the reply is given up. */
+static bool reply_later(tg_nimbus_job *job, const tg_error *error)
+{
+    if (job->failures + 1 < REPLY_TRIES && !tg_address_is_wrong(error->code)) {
+        (void)tg_nimbus_back_off(job, send_again);
+        return true;
+    }
+    tg_delivery_log(job->delivery, job->nimbus->stage.host.log, TG_LOG_ERROR, "reply_failed",
+                    "goes unanswered, as its requester's topic did not take the reply: %s",
+                    error->text);
+    return false;
+}
+
 static void replied(void *context, const tg_error *error)
 {
     tg_nimbus_job *job = context;
     job->send = NULL;
-    if (error && job->failures + 1 < REPLY_TRIES && !tg_address_is_wrong(error->code)) {
-        (void)tg_nimbus_back_off(job, send_again);
-        return;
-    }
-    if (error)
-        tg_delivery_log(job->delivery, job->nimbus->stage.host.log, TG_LOG_ERROR, "reply_failed",
-                        "goes unanswered, as its requester's topic did not take the reply: %s",
-                        error->text);
-    step_done(job);
+    if (!error || !reply_later(job, error))
+        step_done(job);
 }
 
-static void reply(tg_nimbus_job *job)
+/* False if there is nothing to wait for. */
+static bool reply(tg_nimbus_job *job)
 {
     tg_error why;
     tg_amqp_sender *sender = tg_stage_reply_sender(
         &job->nimbus->stage, tg_nimbus_reply_address(&job->delivery->message), &why);
     if (sender)
         send_message(job, sender, replied);
-    else
-        replied(job, &why);
+    return sender || reply_later(job, &why);
 }
 
 static void recorded(tg_inbox_ticket *ticket, bool duplicate)
@@ -197,14 +203,13 @@ static void dead_letter(tg_nimbus_job *job)
 
 static void advance(tg_nimbus_job *job)
 {
+    if (job->steps & TG_DO_REPLY && reply(job))
+        return;
+    job->steps &= ~(unsigned)TG_DO_REPLY;
+    if (job->steps & TG_DO_RECORD && tg_nimbus_record(job))
+        return;
+    job->steps &= ~(unsigned)TG_DO_RECORD;
     switch (current_step(job)) {
-    case TG_DO_REPLY:
-        reply(job);
-        break;
-    case TG_DO_RECORD:
-        if (!tg_nimbus_record(job))
-            step_done(job);
-        break;
     case TG_DO_SAVE:
         save(job);
         break;

@@ -173,8 +173,8 @@ static void sweep_dead_letters(tg_client *client)
 static void ask_nimbus(tg_options *options)
 {
     tg_nimbus_request *request = INPUT(tg_nimbus_request);
-    *request =
-        (tg_nimbus_request){.action = TG_NIMBUS_SKIP_EVENT, .session_id = "s", .event_id = "e"};
+    *request = (tg_nimbus_request){
+        .action = TG_NIMBUS_SKIP_EVENT, .session_id = "s", .event_id = "e", .event_type = "Filed"};
     tg_error error;
     tg_client *client = tg_options_set(options, "nimbus-endpoint", "billing", &error)
                             ? tg_client_new(options, &error)
