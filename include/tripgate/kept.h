@@ -14,11 +14,12 @@ typedef enum tg_kept {
     TG_KEPT_THROTTLED,      /* its handler answered TG_THROTTLED */
     TG_KEPT_DEAD_LETTER_FAILED,
     TG_KEPT_REPLY_FAILED,
+    TG_KEPT_SESSION_RUN, /* the message before it in its session was dead-lettered for failing */
     TG_KEPT_COUNT,
 } tg_kept;
 
 /* "none", "outage", "partial_outage", "no_witness", "unavailable", "throttled",
- * "dead_letter_failed" or "reply_failed". Any thread. */
+ * "dead_letter_failed", "reply_failed" or "session_run". Any thread. */
 TG_API const char *tg_kept_name(tg_kept reason);
 
 /* The reason as a clause, such as "its handler is unavailable". Any thread. */

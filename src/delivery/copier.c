@@ -174,8 +174,9 @@ static bool is_at_risk(const tg_held *held)
     const tg_broker_link *link = &held->link->broker;
     if (context->gate.is_stopping)
         return !link->is_open || !context->broker->hands_back_free(link->entity);
-    return !(held->waits & TG_FOR_VERDICT) &&
-           (held->trouble.is_out_of_line || context->gate.flow != TG_FLOWING);
+    /* A doubt ends within a retry delay, but a reply or a dead letter may be refused for hours. */
+    const bool is_in_doubt = held->waits & TG_FOR_VERDICT && held->trouble.write_failures == 0;
+    return !is_in_doubt && (held->trouble.is_out_of_line || context->gate.flow != TG_FLOWING);
 }
 
 static void relieve_worn(tg_context *context)
@@ -264,9 +265,12 @@ static void settle_dead_letter(tg_held *held)
     tg_delivery_log(&held->delivery, held->context->log, TG_LOG_ERROR, "dead_lettered",
                     "is dead-lettered");
     tg_link *link = held->link;
-    if (link->broker.is_session)
-        tg_session_run_note(&link->run, held->context->policy, link->head_place,
-                            held->trouble.ruling, held->context->policy_time->now_ns);
+    tg_session_runs *runs = held->context->team->runs;
+    link->is_in_run = link->broker.is_session && held->trouble.ruling >= TG_RULING_EXHAUSTED;
+    if (link->is_in_run)
+        tg_session_run_extend(runs, tg_link_session_hash(link), held->context->policy_time->now_ns);
+    else if (link->broker.is_session)
+        tg_session_run_end(runs, tg_link_session_hash(link));
     tg_held_settle(held, TG_FATE_DEAD_LETTERED);
 }
 

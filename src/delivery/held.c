@@ -208,15 +208,22 @@ TG_HOT void tg_held_move(tg_held *held, tg_state state)
         leave_lines(held);
 }
 
+static TG_COLD void end_run(tg_link *link)
+{
+    link->is_in_run = false;
+    tg_session_run_end(link->context->team->runs, tg_link_session_hash(link));
+}
+
 /* Takes it out of its link's list, which lets the next one of a session go. */
-static TG_HOT void let_go(tg_held *held)
+static TG_HOT void let_go(tg_held *held, tg_fate fate)
 {
     tg_link *link = held->link;
     const bool was_head = link->broker.is_session && tg_link_head(link) == held;
     tg_list_remove(&held->link_node);
     if (!was_head)
         return;
-    link->head_place++;
+    if (TG_UNLIKELY(link->is_in_run) && fate == TG_FATE_COMPLETED)
+        end_run(link);
     tg_held *next = tg_link_head(link);
     if (next && next->waits & TG_FOR_TURN)
         tg_queue_enter(next);
@@ -290,7 +297,7 @@ static TG_HOT void end(tg_held *held, tg_fate fate)
         held->delivery.explanation.is_given || context->pipeline->observer_count > 0 ||
         held->receipt.request)
         wind_up(held, fate);
-    let_go(held);
+    let_go(held, fate);
     drop_message(held);
     all->bytes -= sizeof *held;
 
@@ -342,7 +349,7 @@ static TG_HOT void settle(tg_held *held, tg_fate fate)
     }
     held->fate = fate;
     held->since_ns = context->sched->now_ns;
-    let_go(held);
+    let_go(held, fate);
     tg_list_append(&held->link->settling, &held->link_node);
     if (TG_LIKELY(context->pipeline->observer_count == 0))
         drop_message(held);

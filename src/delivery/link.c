@@ -99,6 +99,9 @@ static void on_attached(void *context, const tg_amqp_attach *reply)
         tg_log_write(link->context->log, source->side ? TG_LOG_DEBUG : TG_LOG_INFO, "attached",
                      "Receiving from %s", source->entity.address);
     }
+    link->is_in_run = link->broker.is_session &&
+                      tg_session_is_in_run(link->context->team->runs, tg_link_session_hash(link),
+                                           link->context->policy_time->now_ns);
     link->state = TG_LINK_OPEN;
     link->broker.is_open = true;
     link->opened_ns = link->heard_ns = now_ns;
@@ -214,10 +217,12 @@ static void lose_message(tg_held *held, const tg_error *error)
     tg_link *link = held->link;
     const bool lock_lost = error->code == TG_ERROR_LOCK_LOST;
     tg_counter_add(&link->context->stats->locks_lost, lock_lost);
-    tg_log_write(link->context->log, TG_LOG_WARNING, lock_lost ? "lock_lost" : "settlement_failed",
-                 "Message number %lld of %s %s, and may be delivered again: %s",
-                 (long long)held->receipt.sequence_number, held->delivery.source,
-                 lock_lost ? "lost its lock" : "could not be settled", error->text);
+    /* A message that is being settled has been freed, so only its number is left to name it. */
+    tg_delivery_log(&held->delivery, link->context->log, TG_LOG_WARNING,
+                    lock_lost ? "lock_lost" : "settlement_failed",
+                    "(sequence number %lld) %s, and may be delivered again: %s",
+                    (long long)held->receipt.sequence_number,
+                    lock_lost ? "lost its lock" : "could not be settled", error->text);
     tg_held_lose(held);
     if (link->broker.is_session && link->state == TG_LINK_OPEN)
         tg_link_drop(link, NULL);

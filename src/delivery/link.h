@@ -4,7 +4,6 @@
 #define TG_DELIVERY_LINK_H
 
 #include "delivery/held.h"
-#include "policy/session_run.h"
 
 typedef enum tg_link_state {
     TG_LINK_ATTACHING,
@@ -57,9 +56,8 @@ typedef struct tg_link {
     } prefetch;
 
     /* Sessions. */
-    bool is_sought;      /* by others, as a stage says */
-    uint64_t head_place; /* how many messages have gone before its oldest */
-    tg_session_run run;
+    bool is_sought;   /* by others, as a stage says */
+    bool is_in_run;   /* see policy/session_run.h */
     uint64_t busy_ns; /* when it was last seen with a message */
 } tg_link;
 
@@ -98,6 +96,13 @@ static inline bool tg_link_is_past(tg_link *link, uint64_t due_ns)
     if (due_ns > sched->now_ns && (!tg_timer_is_set(&link->timer) || due_ns < link->timer.due_ns))
         tg_timer_at(sched, &link->timer, due_ns);
     return due_ns <= sched->now_ns;
+}
+
+/* Tells its session from every other. */
+static inline uint64_t tg_link_session_hash(const tg_link *link)
+{
+    return tg_bytes_hash(tg_buf_bytes(&link->broker.session_id),
+                         tg_bytes_hash(tg_bytes_of(link->broker.entity->address), 0));
 }
 
 /* The oldest message that is not being settled, or NULL. */

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define AWAY_GRACE_NS (5 * TG_MINUTE)
+#define AGE_ERROR_NS (2 * TG_MILLISECOND) /* ages come from Unix times in milliseconds */
 #define REPORT_FIRST_NS (5 * TG_SECOND)
 #define REPORT_MAX_NS (5 * TG_MINUTE)
 enum {
@@ -22,7 +23,7 @@ typedef struct entry {
     tg_held_message message;
     tg_history history;
     uint64_t since_ns, away_until_ns;
-    bool blocks_session, is_listed;
+    bool blocks_session, is_listed, has_order;
     tg_list running_node;
     UT_hash_handle hh;
     char texts[];
@@ -147,7 +148,9 @@ void tg_register_enter(tg_register *self, const tg_held_message *message, const 
     if (message->place == TG_PLACE_RUNNING) {
         tg_list_append(&self->running, &made->running_node);
     } else {
-        forget(self, find(self, history->key));
+        entry *former = find(self, history->key);
+        made->has_order = former && former->has_order;
+        forget(self, former);
         if (HASH_COUNT(self->entries) < TG_REGISTER_MAX) {
             HASH_ADD(hh, self->entries, history.key, sizeof history->key, made);
             self->failed += history->failures > 0;
@@ -279,19 +282,12 @@ void tg_register_list(tg_register *self, tg_held_fn visit, void *context, uint64
     free(all);
 }
 
-/* Ages are known to the millisecond. */
-static bool is_as_old(uint64_t age_ns, uint64_t order_ns, uint64_t now_ns)
-{
-    return order_ns + age_ns + 2 * TG_MILLISECOND >= now_ns;
-}
-
-static bool covers(const order *given, const tg_held_message *message, uint64_t now_ns)
+static bool selects(const order *given, const tg_held_message *message)
 {
     const char *text = given->selector == TG_SELECT_ID        ? message->id
                        : given->selector == TG_SELECT_SESSION ? message->session
                                                               : message->kind;
-    return is_as_old(message->age_ns, given->given_ns, now_ns) &&
-           (given->selector == TG_SELECT_ALL || (*text && strcmp(text, given->text) == 0));
+    return given->selector == TG_SELECT_ALL || (*text && strcmp(text, given->text) == 0);
 }
 
 uint64_t tg_register_give_up(tg_register *self, tg_selector selector, const char *text,
@@ -303,8 +299,11 @@ uint64_t tg_register_give_up(tg_register *self, tg_selector selector, const char
     *given = (order){selector, tg_strdup(selector == TG_SELECT_ALL ? "" : text), now_ns};
     self->last_order_ns = now_ns;
     uint64_t count = 0;
-    for (const entry *each = self->entries; each; each = each->hh.next)
-        count += covers(given, &each->message, now_ns);
+    for (entry *each = self->entries; each; each = each->hh.next) {
+        const bool is_selected = selects(given, &each->message);
+        each->has_order |= is_selected;
+        count += is_selected;
+    }
     pthread_mutex_unlock(&self->lock);
     return count;
 }
@@ -312,15 +311,21 @@ uint64_t tg_register_give_up(tg_register *self, tg_selector selector, const char
 bool tg_register_may_have_order(const tg_register *self, uint64_t age_ns, uint64_t now_ns)
 {
     const uint64_t order_ns = self->last_order_ns;
-    return order_ns != 0 && is_as_old(age_ns, order_ns, now_ns);
+    return order_ns != 0 && order_ns + age_ns + AGE_ERROR_NS >= now_ns;
 }
 
-bool tg_register_has_order(tg_register *self, const tg_held_message *message, uint64_t now_ns)
+/* An order marks the entries that it selects. Any other message, such as the copy of an earlier
+ * process, has to be clearly older than the order: the next of a session fails within a moment. */
+bool tg_register_has_order(tg_register *self, const tg_held_message *message, uint64_t key,
+                           uint64_t now_ns)
 {
-    bool has = false;
     pthread_mutex_lock(&self->lock);
-    for (size_t i = 0; i < TG_MIN(self->order_count, TG_ORDERS_MAX) && !has; i++)
-        has = covers(&self->orders[i], message, now_ns);
+    const entry *own = find(self, key);
+    bool has = own && own->has_order;
+    for (size_t i = 0; i < TG_MIN(self->order_count, TG_ORDERS_MAX) && !has; i++) {
+        const order *given = &self->orders[i];
+        has = given->given_ns + message->age_ns > now_ns + AGE_ERROR_NS && selects(given, message);
+    }
     pthread_mutex_unlock(&self->lock);
     return has;
 }

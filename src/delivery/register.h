@@ -44,7 +44,8 @@ uint64_t tg_register_give_up(tg_register *self, tg_selector selector, const char
                              uint64_t now_ns);
 /* Without the lock: false if every order is older than a message of this age. */
 bool tg_register_may_have_order(const tg_register *self, uint64_t age_ns, uint64_t now_ns);
-bool tg_register_has_order(tg_register *self, const tg_held_message *message, uint64_t now_ns);
+bool tg_register_has_order(tg_register *self, const tg_held_message *message, uint64_t key,
+                           uint64_t now_ns);
 
 /* Counts a failure by its cause. True if it is the first of late, and so deserves a line. */
 bool tg_register_count_failure(tg_register *self, const char *cause, uint64_t now_ns);

@@ -131,6 +131,8 @@ static void keep(tg_held *held, const tg_error *error)
     tg_delivery_log(&held->delivery, held->context->log, TG_LOG_ERROR, "reply_failed",
                     "is kept, as its reply cannot go to %.*s: %s",
                     TG_BYTES_ARGS(tg_bytes_cut(address_for(held), ADDRESS_MAX)), why);
+    tg_bulletin_post(&held->context->stats->broker_error, tg_sched_unix_ms(held->context->sched),
+                     "A reply was refused", why);
     tg_queue_await_broker(held, TG_KEPT_REPLY_FAILED, send_again);
 }
 

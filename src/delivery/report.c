@@ -189,7 +189,7 @@ bool tg_report_has_order(const tg_held *held)
         return false;
     tg_buf texts = {0};
     const tg_held_message message = describe(held, &texts);
-    const bool has_order = tg_register_has_order(kept, &message, now_ns);
+    const bool has_order = tg_register_has_order(kept, &message, held->trouble.history.key, now_ns);
     tg_buf_fini(&texts);
     return has_order;
 }

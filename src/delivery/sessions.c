@@ -39,8 +39,8 @@ tg_role tg_session_role(tg_link *link)
         return TG_ROLE_BLOCKED;
     if (!link->source->takes_any_session)
         return TG_ROLE_BUSY;
-    /* Another link would not know that the message before was dead-lettered. */
-    const bool is_in_run = tg_session_run_reaches(&link->run, link->head_place);
+    /* Another process would not know that the message before was dead-lettered. */
+    const bool is_in_run = link->is_in_run;
     if (head) {
         /* A turn does not end on a message that may fail, or whose attempts would be forgotten. */
         const uint64_t handled =

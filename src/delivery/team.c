@@ -38,6 +38,7 @@ tg_team *tg_team_new(const char *endpoint, const tg_policy *policy,
     team->evidence = tg_evidence_new(&(tg_evidence_config){cores, breaker_config->window_ns,
                                                            policy->poison_percent, 2 * quiet_ns,
                                                            policy->retry_delay_ns});
+    team->runs = tg_session_runs_new(policy->partial_outage_limit_ns);
     team->kept = tg_register_new();
     tg_search_init(&team->search, cores, breaker_config->break_ns);
     if (policy->rate > 0)
@@ -52,6 +53,7 @@ void tg_team_free(tg_team *team)
         return;
     tg_breaker_free(team->breaker);
     tg_evidence_free(team->evidence);
+    tg_session_runs_free(team->runs);
     tg_register_free(team->kept);
     tg_slot_ledger_free(team->slots);
     tg_search_fini(&team->search);

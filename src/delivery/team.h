@@ -12,6 +12,7 @@
 #include "policy/policy.h"
 #include "policy/rate.h"
 #include "policy/search.h"
+#include "policy/session_run.h"
 #include "policy/slots.h"
 
 #include <tripgate/breaker.h>
@@ -52,6 +53,7 @@ typedef struct tg_team {
     tg_counter inbox_failures; /* written by the inbox's desk */
 
     tg_evidence *evidence;
+    tg_session_runs *runs;
     tg_register *kept;
     tg_slot_ledger *slots;
     tg_search search;

@@ -186,9 +186,9 @@ static void give_evidence(tg_held *held)
     failure->type = type_of(held);
     failure->began_ns = held->ticket.admitted_ns;
     failure->now_ns = tg_moment_of_failure(context);
-    if (history->failures == 0)
-        history->spared_until_ns = tg_session_run_spares_until_ns(
-            &held->link->run, held->link->head_place, failure->now_ns);
+    if (history->failures == 0 && held->link->is_in_run)
+        history->spared_until_ns = tg_session_run_spare(
+            context->team->runs, tg_link_session_hash(held->link), failure->now_ns);
     if (tg_evidence_note_failure(context->team->evidence, tg_held_kind(held), history,
                                  failure->type, failure->now_ns))
         tg_verdict_pause_receiving(context, &held->delivery,

@@ -286,6 +286,16 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
     return pauses;
 }
 
+bool tg_evidence_throttles_some(tg_evidence *evidence, uint64_t now_ns)
+{
+    pthread_mutex_lock(&evidence->lock);
+    const streak *latest = &evidence->throttled;
+    const bool is_so = latest->count > 0 && latest->count <= TG_FEW &&
+                       latest->last_ns + evidence->config.window_ns > now_ns;
+    pthread_mutex_unlock(&evidence->lock);
+    return is_so;
+}
+
 /* TG_NEVER if nothing has succeeded within the last window. */
 static uint64_t succeeding_since_ns(const tg_evidence *evidence, uint64_t now_ns)
 {

@@ -26,6 +26,8 @@ static const struct {
     [TG_KEPT_THROTTLED] = {"throttled", "its handler throttles it"},
     [TG_KEPT_DEAD_LETTER_FAILED] = {"dead_letter_failed", "it cannot be dead-lettered"},
     [TG_KEPT_REPLY_FAILED] = {"reply_failed", "its reply cannot be sent"},
+    [TG_KEPT_SESSION_RUN] = {"session_run", "the message before it in its session failed too, so "
+                                            "it is given an hour in case its tenant is down"},
 };
 
 const char *tg_kept_name(tg_kept reason)
@@ -89,11 +91,11 @@ static tg_kept excuse_for(const tg_history *history, const tg_failure *failure)
     const bool was_well =
         is_first ? after->recovered_ns <= failure->began_ns : before->kind_is_well;
     /* Once a few sessions are spared, no further one has to lose a message to show the outage. */
-    const bool is_spared = history->spared_until_ns != 0
-                               ? failure->now_ns < history->spared_until_ns
-                               : after->many_are_spared;
-    if (!failure->circuit_closed || !was_well || !after->kind_is_well || is_spared)
+    const bool shares_outage = history->spared_until_ns == 0 && after->many_are_spared;
+    if (!failure->circuit_closed || !was_well || !after->kind_is_well || shares_outage)
         return outage_of(failure);
+    if (failure->now_ns < history->spared_until_ns)
+        return TG_KEPT_SESSION_RUN;
     if (failure->type != TG_FAILURE_RETRY &&
         (!failure->isolated || may_be_chance(history, failure)))
         return TG_KEPT_NO_WITNESS;
@@ -208,16 +210,25 @@ uint64_t tg_retry_backoff_ns(const tg_policy *policy, const tg_history *history,
                          TG_MAX(history->failures, 1));
 }
 
-/* A message that may be killing the service, but is not proved to, is called ever more rarely.
- * Otherwise it would cut off every long call, and none could succeed as its witness. */
+/* A suspect rests for longer than its call ran, so that a service that dies of its own accord is
+ * seen to do so. One that is not proved to be the killer is called ever more rarely. Otherwise it
+ * would cut off every long call, and none could succeed as its witness. */
+static uint64_t rest_of_suspect_ns(const tg_policy *policy, const tg_history *history,
+                                   const tg_failure *failure, tg_random *random)
+{
+    if (history->cut_offs < CUT_OFFS_EXCUSED || failure->type == TG_FAILURE_UNAVAILABLE)
+        return 0;
+    const bool is_unproven = history->failures > CUT_OFFS_EXCUSED && history->kept != TG_KEPT_NOT;
+    const uint64_t call_ns = failure->now_ns - TG_MIN(failure->began_ns, failure->now_ns);
+    const uint64_t deferral_ns =
+        is_unproven ? tg_deferral_ns(policy, history, failure->now_ms, random) : 0;
+    return TG_MAX(failure->isolated ? TG_MIN(2 * call_ns, TG_DEFERRAL_MAX_NS) : 0, deferral_ns);
+}
+
 uint64_t tg_retry_delay_ns(const tg_policy *policy, const tg_history *history,
                            const tg_failure *failure, uint64_t backoff_ns, tg_random *random)
 {
-    const bool is_unproven_killer =
-        history->cut_offs >= CUT_OFFS_EXCUSED && history->failures > CUT_OFFS_EXCUSED &&
-        history->kept != TG_KEPT_NOT && failure->type != TG_FAILURE_UNAVAILABLE;
-    const uint64_t least_ns =
-        is_unproven_killer ? tg_deferral_ns(policy, history, failure->now_ms, random) : 0;
+    const uint64_t least_ns = rest_of_suspect_ns(policy, history, failure, random);
     const uint64_t patience_ns = tg_patience_ns(policy, history, failure->now_ms);
     return TG_MIN(TG_MAX(backoff_ns, least_ns), patience_ns);
 }

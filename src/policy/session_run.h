@@ -3,52 +3,37 @@
  * blocked session makes no fresh calls, so each of its messages in turn would fail alone among
  * successes.
  *
- * Say a tenant's database is down, and its session holds 1, 2 and 3. Message 1 looks like poison,
+ * Say a tenant's database is down, and its session gets 1, 2 and 3. Message 1 looks like poison,
  * and runs out of attempts. That begins a run. Message 2 fails too, and is spared for an hour, as 3
  * would be after it. The run ends at the first message that leaves in another way. Once it has
- * lasted for
- * --partial-outage-limit, or an operator has given up on one of its messages, it spares no more.
+ * lasted for --partial-outage-limit, it spares no more.
  *
- * One for each session, and its thread only. Messages are numbered by their place in the session.
+ * A process remembers its runs, since a session changes links and cores whenever it runs empty or
+ * loses its lock. A session is known by a hash. Any thread; calls take a lock while there is a run.
  */
 #ifndef TG_POLICY_SESSION_RUN_H
 #define TG_POLICY_SESSION_RUN_H
 
-#include "policy/judgement.h"
+#include "base/base.h"
 
 #define TG_SPARED_NS (60 * TG_MINUTE)
+#define TG_RUN_MEMORY_NS (24 * TG_SPARED_NS) /* after its session was last seen */
+enum {
+    TG_RUNS_MAX = 50000 /* a further one replaces the one that has been quiet for longest */
+};
 
-/* All zeroes at first. */
-typedef struct tg_session_run {
-    uint64_t next_place; /* of the message that would continue it; 0 before the first run */
-    uint64_t spares_until_ns;
-} tg_session_run;
+typedef struct tg_session_runs tg_session_runs;
 
-static inline bool tg_session_run_reaches(const tg_session_run *run, uint64_t place)
-{
-    return place != 0 && place == run->next_place;
-}
+/* `limit_ns` is --partial-outage-limit; 0 for none. */
+tg_session_runs *tg_session_runs_new(uint64_t limit_ns);
+void tg_session_runs_free(tg_session_runs *runs);
 
-/* The message at `place` is dead-lettered by this ruling. */
-static inline void tg_session_run_note(tg_session_run *run, const tg_policy *policy, uint64_t place,
-                                       tg_ruling ruling, uint64_t now_ns)
-{
-    const uint64_t limit_ns = policy->partial_outage_limit_ns;
-    if (ruling < TG_RULING_EXHAUSTED)
-        return;
-    if (ruling != TG_RULING_EXHAUSTED)
-        run->spares_until_ns = now_ns;
-    else if (!tg_session_run_reaches(run, place))
-        run->spares_until_ns = limit_ns == 0 ? TG_NEVER : now_ns + limit_ns;
-    run->next_place = place + 1;
-}
+/* A message of the session has been dead-lettered because it kept failing. */
+void tg_session_run_extend(tg_session_runs *runs, uint64_t session, uint64_t now_ns);
+void tg_session_run_end(tg_session_runs *runs, uint64_t session);
+bool tg_session_is_in_run(tg_session_runs *runs, uint64_t session, uint64_t now_ns);
 
-/* For the history of the message at `place`, at its first failure; 0 if it is in no run. */
-static inline uint64_t tg_session_run_spares_until_ns(const tg_session_run *run, uint64_t place,
-                                                      uint64_t now_ns)
-{
-    return tg_session_run_reaches(run, place) ? TG_MIN(now_ns + TG_SPARED_NS, run->spares_until_ns)
-                                              : 0;
-}
+/* The session's first message has failed. Until when it spends no attempt; 0 if there is no run. */
+uint64_t tg_session_run_spare(tg_session_runs *runs, uint64_t session, uint64_t now_ns);
 
 #endif

@@ -9,7 +9,7 @@
 /* A service that applies a batch in one transaction, or else skips the poison and names it. */
 typedef struct service {
     test_rig *rig;
-    bool names_exceptions, runs_inline;
+    bool names_exceptions, runs_inline, throttles_poison;
     size_t calls, failed_calls, largest, repeats;
     unsigned running, most_running;
 } service;
@@ -48,7 +48,8 @@ static tg_verdict serve(service *self, tg_delivery *call)
     }
     if (self->rig->outage != TG_COMPLETE || (has_poison && !self->names_exceptions)) {
         self->failed_calls++;
-        return self->rig->outage != TG_COMPLETE ? self->rig->outage : TG_RETRY;
+        const tg_verdict for_poison = self->throttles_poison ? TG_THROTTLED : TG_RETRY;
+        return self->rig->outage != TG_COMPLETE ? self->rig->outage : for_poison;
     }
     for (size_t i = 0; i < size; i++) {
         rig_message *message = message_of(self, call, i);
@@ -193,6 +194,18 @@ Test(batch, an_outage_sets_off_no_storm_of_halves)
             rig_free(rig);
         }
     }
+}
+
+Test(batch, one_throttled_tenant_does_not_pause_the_others)
+{
+    service self = {.throttles_poison = true};
+    test_rig *rig =
+        new_rig(&self, (rig_config){.shape = RIG_QUEUE, .options = "batch=20 prefetch=50"});
+    rig_publish(rig, 3000, 0);
+    for (size_t number = 0; number < 3000; number += 10)
+        rig->messages[number].poison = true;
+    RIG_RUN_UNTIL(rig, rig->handled == 2700, 10 * TG_SECOND);
+    rig_free(rig);
 }
 
 Test(batch, an_exception_is_judged_alone)

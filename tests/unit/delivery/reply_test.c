@@ -127,3 +127,26 @@ Test(reply, is_not_lost_to_the_inbox_when_the_lock_goes_during_the_call)
     cr_assert_eq(stored_in(replies), 1);
     rig_free(rig);
 }
+
+Test(reply, that_is_refused_does_not_let_lost_connections_wear_its_message_out)
+{
+    for (rig_shape shape = RIG_PLAIN; shape <= RIG_QUEUE; shape++) {
+        const char *options =
+            shape == RIG_PLAIN ? "source=/queues/work publish-to=other" : "publish-to=other";
+        test_rig *rig = rig_new((rig_config){.shape = shape,
+                                             .options = options,
+                                             .entity.max_delivery_count = 5,
+                                             .answer = reply});
+        broker_entity *replies = add_queue(rig, "other");
+        broker_refuse_sends(replies, "amqp:internal-error");
+        rig_publish(rig, 6, 0);
+        for (int cut = 0; cut < 12; cut++) {
+            rig_run(rig, TG_MINUTE);
+            broker_drop_connections(rig->broker, NULL);
+        }
+        broker_refuse_sends(replies, NULL);
+        rig_drain(rig, 2 * TG_MINUTE);
+        cr_assert(rig->dead == 0 && stored_in(replies) == 6, "shape %d", shape);
+        rig_free(rig);
+    }
+}

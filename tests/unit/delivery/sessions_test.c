@@ -38,7 +38,7 @@ Test(sessions, one_that_keeps_failing_loses_a_message_an_hour)
     test_rig *rig = rig_with_failures_in_a_row("session-turn=1");
     trickle_for(rig, 59);
     cr_assert_eq(rig->dead, 1);
-    cr_assert_eq(rig_kept(rig).kept_by_reason[TG_KEPT_PARTIAL_OUTAGE], 1);
+    cr_assert_eq(rig_kept(rig).kept_by_reason[TG_KEPT_SESSION_RUN], 1);
     RIG_TRICKLE_UNTIL(rig, rig->dead == 2, 10 * TG_MINUTE);
     trickle_for(rig, 20);
     rig->messages[2].poison = rig->messages[3].poison = false;
@@ -47,13 +47,46 @@ Test(sessions, one_that_keeps_failing_loses_a_message_an_hour)
     rig_free(rig);
 }
 
-Test(sessions, a_run_of_poison_leaves_once_an_operator_has_given_up_on_one_of_it)
+Test(sessions, its_hour_outlasts_lost_locks_and_connections_and_does_not_begin_again)
 {
     test_rig *rig = rig_with_failures_in_a_row("");
-    trickle_for(rig, 1);
-    cr_assert_eq(rig_give_up(rig, TG_SELECT_ALL, NULL), 1);
-    RIG_TRICKLE_UNTIL(rig, rig->messages[4].handled, 10 * TG_MINUTE);
-    cr_assert_eq(rig->dead, 4);
+    trickle_for(rig, 15);
+    broker_expire_locks(rig->entity);
+    trickle_for(rig, 15);
+    broker_drop_connections(rig->broker, NULL);
+    trickle_for(rig, 29);
+    cr_assert_eq(rig->dead, 1);
+    RIG_TRICKLE_UNTIL(rig, rig->dead == 2, 10 * TG_MINUTE);
+    rig_free(rig);
+}
+
+Test(sessions, a_run_outlasts_an_empty_session_and_ends_at_a_success)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_SESSIONS, .cores = 2});
+    static const struct {
+        bool is_poison;
+        size_t dead;
+    } messages[] = {{true, 1}, {true, 1}, {false, 1}, {true, 2}};
+    for (size_t i = 0; i < TG_COUNT_OF(messages); i++) {
+        const size_t number = rig_publish(rig, 1, 1);
+        rig->messages[number].poison = messages[i].is_poison;
+        trickle_for(rig, 5);
+        cr_assert_eq(rig->dead, messages[i].dead, "message %zu", i);
+        rig->messages[number].poison = false;
+        trickle_for(rig, 5);
+    }
+    rig_free(rig);
+}
+
+Test(sessions, giving_up_ends_one_message_of_a_run_and_spares_the_next)
+{
+    test_rig *rig = rig_with_failures_in_a_row("");
+    for (size_t dead = 2; dead <= 4; dead++) {
+        trickle_for(rig, 5);
+        cr_assert_eq(rig->dead, dead - 1);
+        cr_assert_eq(rig_give_up(rig, TG_SELECT_SESSION, "s-0"), 1);
+    }
+    RIG_TRICKLE_UNTIL(rig, rig->messages[4].handled, TG_MINUTE);
     rig_free(rig);
 }
 

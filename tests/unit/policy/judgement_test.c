@@ -103,7 +103,7 @@ Test(judgement, a_retry_spends_an_attempt_only_on_evidence)
         {"first is-ill", TG_RULING_RETRY, TG_KEPT_OUTAGE, 0},
         {"first is-ill others", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 0},
         {"first healed-meanwhile others", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 0},
-        {"success in-run", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 1},
+        {"success in-run", TG_RULING_RETRY, TG_KEPT_SESSION_RUN, 1},
         {"success sessions-stuck", TG_RULING_RETRY, TG_KEPT_PARTIAL_OUTAGE, 1},
         {"success sessions-stuck in-run hour-over", TG_RULING_RETRY, TG_KEPT_NOT, 2},
         {"", TG_RULING_RETRY, TG_KEPT_NO_WITNESS, 1},
@@ -312,4 +312,6 @@ Test(judgement, an_unproven_killer_comes_ever_more_rarely)
     cr_expect_geq(tg_retry_delay_ns(&usual, &killer, &open, TG_MINUTE, &random), 7 * TG_MINUTE);
     killer.kept = TG_KEPT_NOT;
     cr_expect_eq(tg_retry_delay_ns(&usual, &killer, &closed, TG_MINUTE, &random), TG_MINUTE);
+    const tg_failure after_10_s = failure_of(TG_FAILURE_CUT_OFF, "alone long");
+    cr_expect_eq(tg_retry_delay_ns(&usual, &killer, &after_10_s, 0, &random), 20 * TG_SECOND);
 }
