@@ -66,6 +66,11 @@ bool tg_stage_others_have_succeeded(const tg_delivery *delivery)
     return tg_held_of(delivery)->trouble.failure.before.any_succeeded_since;
 }
 
+bool tg_stage_is_stopping(const tg_stage *stage)
+{
+    return stage->host.context->gate.is_stopping;
+}
+
 static tg_link *link_of(const tg_delivery *delivery)
 {
     return tg_held_of(delivery)->link;

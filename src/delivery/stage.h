@@ -99,6 +99,8 @@ int64_t tg_stage_plan_successor(tg_delivery *delivery, tg_history *history);
 /* After a failure: whether another message has succeeded since the failure before it. */
 bool tg_stage_others_have_succeeded(const tg_delivery *delivery);
 
+bool tg_stage_is_stopping(const tg_stage *stage);
+
 int64_t tg_stage_broker_time_ms(const tg_delivery *delivery);
 
 /* That of the entity which the delivery came from. */

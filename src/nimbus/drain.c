@@ -81,33 +81,31 @@ void tg_nimbus_drains_free(tg_nimbus *nimbus)
  * request dropped while this drain held the lock. So the backstop is the holder's to cancel. */
 static bool plan_for_leftover(tg_nimbus_job *job, const tg_nimbus_inbound *leftover)
 {
-    job->steps = tg_nimbus_was_parked_again(leftover) ? TG_DO_WAKE
-                                                      : TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP;
-    return false;
+    const bool was_blocked = tg_nimbus_was_parked_again(leftover);
+    job->steps = was_blocked ? TG_DO_WAKE : TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP;
+    return !was_blocked;
 }
 
 static void complete_request(tg_nimbus_job *job)
 {
-    tg_nimbus_take_steps(job, (job->scan.was_stopped ? job->steps : TG_DO_CANCEL_BACKSTOP) |
-                                  TG_DO_COMPLETE);
+    tg_nimbus_take_steps(job, job->steps | TG_DO_COMPLETE);
 }
 
 static void finish(drain *self)
 {
     tg_nimbus_job *request = self->request;
-    const bool is_done =
-        self->is_sorted && self->republished == count_of(self) && tg_side_may_receive(&self->side);
     tg_side_close(&self->side);
     drain_free(self);
     if (!request)
         return;
     request->drain = NULL;
-    if (is_done)
+    request->steps = TG_DO_CANCEL_BACKSTOP;
+    if (tg_stage_is_stopping(&request->nimbus->stage)) /* .NET may be next */
+        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP | TG_DO_COMPLETE);
+    else
         tg_nimbus_start_scan(request,
                              (tg_nimbus_scan){request->nimbus->parked_management, 1,
                                               plan_for_leftover, .done = complete_request});
-    else
-        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);
 }
 
 static bool review(tg_side *side)
@@ -124,11 +122,14 @@ static bool review(tg_side *side)
     return false;
 }
 
-static bool stop_at_first(tg_nimbus_job *job, const tg_nimbus_inbound *parked)
+/* A session that was blocked after the request was made may still be, and then each request that is
+ * left over would have all its events parked once more. So its holder is asked. If that is .NET,
+ * nothing is lost: whoever unblocks the session requests a drain. */
+static bool look_for_block(tg_nimbus_job *job, const tg_nimbus_inbound *parked)
 {
-    (void)job;
-    (void)parked;
-    return false;
+    job->has_found_parked = true;
+    return !parked->properties[TG_NIMBUS_BEHIND_BLOCK].data ||
+           parked->enqueued_ms <= job->in.enqueued_ms;
 }
 
 /* Without a backstop it goes ahead all the same, as only a crash would need one. */
@@ -153,10 +154,10 @@ static void begin(void *context, tg_value sequence_numbers, const tg_error *erro
     await_event(self);
 }
 
-static void schedule_backstop_unless_empty(tg_nimbus_job *job)
+static void schedule_backstop_if_wanted(tg_nimbus_job *job)
 {
-    if (!job->scan.was_stopped) {
-        tg_nimbus_take_steps(job, TG_DO_COMPLETE);
+    if (!job->has_found_parked || job->scan.was_stopped) {
+        tg_nimbus_take_steps(job, (job->scan.was_stopped ? TG_DO_WAKE : 0U) | TG_DO_COMPLETE);
         return;
     }
     char id[TG_NIMBUS_ID_SIZE];
@@ -186,8 +187,9 @@ void tg_nimbus_drain_request(tg_nimbus_job *job)
     if (is_early_backstop(&job->delivery->message))
         tg_nimbus_take_steps(job, TG_DO_COMPLETE);
     else
-        tg_nimbus_start_scan(job, (tg_nimbus_scan){job->nimbus->parked_management, 1, stop_at_first,
-                                                   .done = schedule_backstop_unless_empty});
+        tg_nimbus_start_scan(job,
+                             (tg_nimbus_scan){job->nimbus->parked_management, 1, look_for_block,
+                                              .done = schedule_backstop_if_wanted});
 }
 
 static bool note_position(tg_nimbus_job *job, const tg_nimbus_inbound *parked)

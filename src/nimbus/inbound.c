@@ -28,6 +28,7 @@ const tg_bytes tg_nimbus_property_names[TG_NIMBUS_PROPERTY_COUNT] = {
     [TG_NIMBUS_RETRY_COUNT] = NAME("RetryCount"),
     [TG_NIMBUS_POSITION] = NAME("DeferralSequence"),
     [TG_NIMBUS_OWN_POSITION] = NAME("tripgate-deferral-sequence"),
+    [TG_NIMBUS_BEHIND_BLOCK] = NAME("tripgate-behind-block"),
     [TG_NIMBUS_ROUTING_KEY] = NAME("RoutingKey"),
     [TG_NIMBUS_TRACE_PARENT] = NAME("traceparent"),
     [TG_NIMBUS_TRACE_STATE] = NAME("tracestate"),
@@ -110,7 +111,9 @@ void tg_nimbus_inbound_skim(tg_nimbus_inbound *in, const tg_message *message)
     in->message_id = text_of(tg_message_field(message, TG_FIELD_MESSAGE_ID),
                              in->scalars[TG_NIMBUS_PROPERTY_COUNT]);
     in->session_id = tg_message_field(message, TG_FIELD_GROUP_ID).bytes;
-    in->sequence_number = tg_sb_stamps_of(message).sequence_number;
+    const tg_sb_stamps stamps = tg_sb_stamps_of(message);
+    in->sequence_number = stamps.sequence_number;
+    in->enqueued_ms = stamps.enqueued_ms;
     const int32_t retry_count = count_in(in->properties[TG_NIMBUS_RETRY_COUNT]);
     in->retry_count = (uint32_t)TG_MAX(retry_count, 0);
     in->position = count_in(in->properties[TG_NIMBUS_POSITION]);

@@ -28,6 +28,7 @@ typedef enum tg_nimbus_property {
     TG_NIMBUS_RETRY_COUNT,
     TG_NIMBUS_POSITION,
     TG_NIMBUS_OWN_POSITION, /* the same, under a name that NimBus v3 does not strip */
+    TG_NIMBUS_BEHIND_BLOCK, /* on a copy that tripgate parked while its session was blocked */
     /* From here on, they go on every message that this one causes. */
     TG_NIMBUS_ROUTING_KEY,
     TG_NIMBUS_TRACE_PARENT,
@@ -53,7 +54,7 @@ enum {
 typedef struct tg_nimbus_inbound {
     tg_bytes properties[TG_NIMBUS_PROPERTY_COUNT]; /* as text; some may come from the body */
     tg_bytes message_id, session_id;
-    int64_t sequence_number;
+    int64_t sequence_number, enqueued_ms;
     uint32_t retry_count;
     int32_t position;    /* among its session's parked events; -1 if it has none */
     bool is_republished; /* for a message in the endpoint's own subscription */

@@ -121,13 +121,15 @@ struct tg_nimbus_job {
         bool has_earlier, has_other; /* events that wait */
     } turn;
     tg_nimbus_scan scan;
-    int64_t backstop; /* its sequence number; 0 if there is none */
+    bool has_found_parked; /* events, for a request to drain */
+    int64_t backstop;      /* its sequence number; 0 if there is none */
 
     unsigned steps;    /* still to take */
     uint32_t failures; /* of the step or peek under way */
     tg_nimbus_response response;
     bool without_payload; /* the response was too large with it */
-    bool was_called;      /* so a requester is owed the outcome */
+    bool has_awaited_due_time;
+    bool was_called; /* so a requester is owed the outcome */
     int64_t retry_due_ms;
     tg_history retry_history;
     tg_timer timer;

@@ -250,6 +250,8 @@ static void draft_parked(draft *out, const tg_nimbus_job *job)
     add(out, "OriginalSessionId", tg_string_value(in->session_id));
     add(out, tg_nimbus_property_names[TG_NIMBUS_POSITION].data, int_value(job->position));
     add(out, tg_nimbus_property_names[TG_NIMBUS_OWN_POSITION].data, int_value(job->position));
+    if (tg_nimbus_is_blocked(job))
+        add_text(out, tg_nimbus_property_names[TG_NIMBUS_BEHIND_BLOCK].data, "true");
     make_copy(out, job);
     out->correlation_id = tg_message_field(&job->delivery->message, TG_FIELD_CORRELATION_ID);
 }
@@ -364,6 +366,7 @@ static void write_parked_event(const tg_nimbus_job *job, unsigned step, tg_buf *
         {TG_MESSAGE_ANNOTATIONS, "x-opt-locked-until", {0}},
         {TG_MESSAGE_ANNOTATIONS, "x-opt-message-state", {0}},
         {TG_MESSAGE_ANNOTATIONS, TG_SB_DUE_ANNOTATION, {0}},
+        {TG_APPLICATION_PROPERTIES, tg_nimbus_property_names[TG_NIMBUS_BEHIND_BLOCK].data, {0}},
         /* These last two readdress it. */
         {TG_APPLICATION_PROPERTIES, "To",
          tg_string_value(tg_bytes_of(nimbus->proven_name ? nimbus->proven_name : "Retry"))},

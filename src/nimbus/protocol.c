@@ -1,7 +1,6 @@
 /* What each kind of message, and each verdict on one, calls for. */
 #include "brokers/copy.h"
 #include "nimbus/job.h"
-#include "servicebus/wire.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -197,6 +196,27 @@ static void fail_handoff(tg_nimbus_job *job)
     answer(job, TG_RESPONSE_ERROR, 0);
 }
 
+static void screen_again(tg_timer *timer)
+{
+    tg_nimbus_take_steps(TG_CONTAINER_OF(timer, tg_nimbus_job, timer), TG_DO_SCREEN_AGAIN);
+}
+
+/* A broker that does not honour its schedule brings it back early. */
+static void screen_retry(tg_nimbus_job *job)
+{
+    tg_delivery *delivery = job->delivery;
+    const uint64_t early_ns =
+        tg_copy_early_ns(&delivery->message, tg_stage_broker_time_ms(delivery));
+    if (early_ns == 0 || job->has_awaited_due_time || !owns_block(job)) {
+        screen_for_handler(job);
+        return;
+    }
+    job->has_awaited_due_time = true;
+    tg_stage_hold_back(delivery);
+    job->timer.fire = screen_again;
+    tg_timer_after(job->nimbus->stage.host.policy_time, &job->timer, early_ns);
+}
+
 /* It requests a drain whatever the state counts, as an operator may have cleared that. */
 static void wake(tg_nimbus_job *job)
 {
@@ -218,6 +238,9 @@ static void screen_in_session(tg_nimbus_job *job)
     switch (job->in.kind) {
     case TG_NIMBUS_CONTINUATION:
         wake(job);
+        break;
+    case TG_NIMBUS_RETRY:
+        screen_retry(job);
         break;
     case TG_NIMBUS_SKIP:
         answer(job, TG_RESPONSE_SKIP, release(job));
@@ -261,13 +284,12 @@ void tg_nimbus_screen(tg_nimbus_job *job)
 {
     tg_delivery *delivery = job->delivery;
     tg_nimbus_inbound *in = &job->in;
-    const int64_t enqueued_ms = tg_sb_stamps_of(&delivery->message).enqueued_ms;
     const struct tg_stage_host *host = &job->nimbus->stage.host;
     job->began_ns = host->sched->now_ns;
-    job->queued_ms = enqueued_ms > 0 ? tg_stage_broker_time_ms(delivery) - enqueued_ms : 0;
 
     tg_error error;
     const bool is_valid = tg_nimbus_inbound_read(in, &delivery->message, &error);
+    job->queued_ms = in->enqueued_ms > 0 ? tg_stage_broker_time_ms(delivery) - in->enqueued_ms : 0;
     tg_side *side = tg_stage_side_of(delivery);
     learn_name(job->nimbus, in->properties[TG_NIMBUS_TO]);
 

@@ -214,3 +214,15 @@ Test(faults, a_replay_needs_neither_a_long_turn_nor_room_in_the_buffer)
         fixture_free(self);
     }
 }
+
+Test(faults, a_retry_keeps_its_delay_though_the_broker_ignores_schedules)
+{
+    fixture *self = fixture_new(
+        (rig_config){.options = "nimbus-retry=delay=1m", .switches.schedule_ignored = true});
+    script(self, "a1", "r");
+    send_all(self, "a1");
+    rig_run(self->rig, 55 * TG_SECOND);
+    cr_assert_eq(json_array_size(self->calls), 1);
+    EXPECT_JOURNAL(self, "Error:a1 Resolution:a1");
+    fixture_free(self);
+}

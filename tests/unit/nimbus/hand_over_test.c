@@ -15,7 +15,8 @@ static tg_map_edit position(int64_t number)
 static void plant_parked(fixture *self, const char *event, int64_t number)
 {
     const tg_map_edit edits[] = {property("To", "Deferred"), property("OriginalSessionId", "a"),
-                                 position(number)};
+                                 property("ParentMessageId", event),
+                                 property("OriginatingMessageId", event), position(number)};
     send_as(self, "EventRequest", event, NULL, edits, TG_COUNT_OF(edits));
 }
 
@@ -147,5 +148,25 @@ Test(hand_over, a_retry_from_v3_has_the_id_of_the_event)
     send_as(self, "RetryRequest", "a1", NULL, edits, TG_COUNT_OF(edits));
     EXPECT_JOURNAL(self, "Resolution:a1");
     cr_expect_str_eq(text_in(self->calls, 0, "id"), "m-a1");
+    fixture_free(self);
+}
+
+Test(hand_over, many_requests_for_a_blocked_session_do_not_each_replay_it)
+{
+    enum {
+        PARKED = 100
+    }; /* too many for one drain, at this round trip */
+    fixture *self = fixture_new((rig_config){.round_trip_ns = 400 * TG_MILLISECOND});
+    plant_state(self, "a", COUNTED(100) ",\"BlockedByEventId\":\"a0\"}");
+    for (int number = 0; number < PARKED; number++) {
+        char *event = tg_format("a%d", number + 1);
+        plant_parked(self, event, number);
+        if (number < 10)
+            request_drain(self);
+        free(event);
+    }
+    settle(self);
+    cr_assert_eq(stored(self, "Deferred"), PARKED);
+    cr_assert_leq(json_array_size(self->responses), PARKED);
     fixture_free(self);
 }
