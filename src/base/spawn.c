@@ -72,6 +72,10 @@ bool tg_spawn_start(const tg_spawn *spawn, pid_t *pid, tg_error *error)
     char *arguments[] = {shell, option, tg_strdup(spawn->command), NULL};
     char **environment = environment_with(spawn->variables);
     const int result = posix_spawn(pid, shell, &actions, &attributes, arguments, environment);
+    /* Under qemu-user posix_spawn() may return before the child has made its group, and a kill of
+     * the group would miss it. Elsewhere this fails, as the child has already run the shell. */
+    if (result == 0)
+        (void)setpgid(*pid, *pid);
 
     free((void *)environment);
     free(arguments[2]);
