@@ -23,6 +23,8 @@ static void set_limit(__rlimit_resource_t resource, rlim_t value)
 /* For rings of more than `allowed_entries`. */
 static void make_io_uring_fail_with(unsigned failure, unsigned allowed_entries)
 {
+    if (prctl(PR_GET_SECCOMP) < 0)
+        cr_skip_test("this host has no seccomp");
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 3),
