@@ -57,10 +57,8 @@ static void returned(tg_batcher *batcher, tg_batch *batch)
     for (size_t i = 0; i < batch->count; i++)
         tg_held_trouble(tg_held_of(batch->items[i]))->batch_max = (uint32_t)(batch->count + 1) / 2;
     tg_report_batch_failure(batches->context, call, batch->count);
-    tg_context *context = batches->context;
-    if (call->verdict == TG_THROTTLED && batches->was_throttled &&
-        !tg_evidence_throttles_some(context->team->evidence, tg_moment(context)))
-        tg_verdict_pause_receiving(context, batch->items[0], call->explanation.retry_after_ns);
+    if (call->verdict == TG_THROTTLED && batches->was_throttled)
+        tg_verdict_pause_receiving(tg_held_of(batch->items[0]), call->explanation.retry_after_ns);
     batches->was_throttled = call->verdict == TG_THROTTLED;
 }
 

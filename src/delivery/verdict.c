@@ -146,12 +146,16 @@ static void follow(tg_held *held, tg_ruling ruling)
     tg_verdict_conclude(held, TG_ACTION_GIVE_UP);
 }
 
-void tg_verdict_pause_receiving(tg_context *context, const tg_delivery *throttled,
-                                uint64_t asked_ns)
+void tg_verdict_pause_receiving(const tg_held *throttled, uint64_t asked_ns)
 {
+    tg_context *context = throttled->context;
+    /* One tenant's messages fail most batches, and halving then brings them up in a row. */
+    if (throttled->trouble.batch_max > 0 &&
+        tg_evidence_throttles_some(context->team->evidence, tg_moment(context)))
+        return;
     const uint64_t pause_ns = tg_throttle_ns(context->policy, asked_ns);
     if (tg_team_throttle(context->team, context->policy_time->now_ns, pause_ns))
-        tg_delivery_log(throttled, context->log, TG_LOG_WARNING, "handler_throttled",
+        tg_delivery_log(&throttled->delivery, context->log, TG_LOG_WARNING, "handler_throttled",
                         "was throttled, as others have been, so receiving pauses for %s",
                         tg_duration_text(pause_ns).text);
     tg_note_news(context);
@@ -191,8 +195,7 @@ static void give_evidence(tg_held *held)
             context->team->runs, tg_link_session_hash(held->link), failure->now_ns);
     if (tg_evidence_note_failure(context->team->evidence, tg_held_kind(held), history,
                                  failure->type, failure->now_ns))
-        tg_verdict_pause_receiving(context, &held->delivery,
-                                   held->delivery.explanation.retry_after_ns);
+        tg_verdict_pause_receiving(held, held->delivery.explanation.retry_after_ns);
 }
 
 static void judge(tg_held *held)

@@ -15,8 +15,7 @@ void tg_verdict_conclude(tg_held *held, tg_action action);
 void tg_verdict_carry_out(tg_held *held, tg_action action);
 
 /* On every core, for as long as the handler has asked; `asked_ns` is 0 if it named no time. */
-void tg_verdict_pause_receiving(tg_context *context, const tg_delivery *throttled,
-                                uint64_t asked_ns);
+void tg_verdict_pause_receiving(const tg_held *throttled, uint64_t asked_ns);
 
 /* For a message that is waiting or ready. True if the operator has given up on it, and it is on its
  * way out. */

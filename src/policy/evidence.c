@@ -61,6 +61,7 @@ struct tg_evidence {
     _Atomic(kind_record *) kinds[TG_KINDS_MAX];
     _Alignas(TG_CACHE_LINE) pthread_mutex_t lock;
     streak throttled;
+    uint64_t throttles_some_until_ns;
     uint64_t cut_off_ns;
 };
 
@@ -250,6 +251,14 @@ static void look_at_wellness(struct kind_failures *failures, successes own, uint
     failures->was_unwell = !is_well;
 }
 
+/* Likewise, that a success has ended a short streak of throttled messages. */
+static void look_at_throttling(tg_evidence *evidence, uint64_t any_success_ns)
+{
+    const streak *latest = &evidence->throttled;
+    if (latest->count > 0 && latest->count <= TG_FEW && any_success_ns > latest->last_ns)
+        evidence->throttles_some_until_ns = latest->last_ns + evidence->config.window_ns;
+}
+
 bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_history *history,
                               tg_failure_type type, uint64_t now_ns)
 {
@@ -279,6 +288,7 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
         history->counted_as = tg_wellness_note_failure(&failures->wellness, fresh_of(own), now_ns);
 
     const bool throttles = type == TG_FAILURE_THROTTLED && !history->aside;
+    look_at_throttling(evidence, any_success_ns);
     if (throttles)
         extend(&evidence->throttled, history->key, any_success_ns, now_ns);
     const bool pauses = throttles && evidence->throttled.count > TG_FEW;
@@ -289,9 +299,8 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
 bool tg_evidence_throttles_some(tg_evidence *evidence, uint64_t now_ns)
 {
     pthread_mutex_lock(&evidence->lock);
-    const streak *latest = &evidence->throttled;
-    const bool is_so = latest->count > 0 && latest->count <= TG_FEW &&
-                       latest->last_ns + evidence->config.window_ns > now_ns;
+    look_at_throttling(evidence, merge(evidence, evidence->tallies, 0).ended_ns);
+    const bool is_so = now_ns < evidence->throttles_some_until_ns;
     pthread_mutex_unlock(&evidence->lock);
     return is_so;
 }

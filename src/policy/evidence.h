@@ -54,8 +54,8 @@ typedef enum tg_failure_type {
 bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_history *history,
                               tg_failure_type type, uint64_t now_ns);
 
-/* Whether a message has been throttled within the last window, but too few in a row for a pause:
- * the service is throttling some messages, such as one tenant's, and not its caller. */
+/* Whether, within the last window, a message was throttled and a success followed before there was
+ * cause for a pause: the service throttles some messages, such as one tenant's, not its caller. */
 bool tg_evidence_throttles_some(tg_evidence *evidence, uint64_t now_ns);
 
 /* What the evidence says about one message. */

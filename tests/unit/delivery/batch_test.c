@@ -199,12 +199,14 @@ Test(batch, an_outage_sets_off_no_storm_of_halves)
 Test(batch, one_throttled_tenant_does_not_pause_the_others)
 {
     service self = {.throttles_poison = true};
-    test_rig *rig =
-        new_rig(&self, (rig_config){.shape = RIG_QUEUE, .options = "batch=20 prefetch=50"});
+    test_rig *rig = new_rig(&self, (rig_config){.shape = RIG_QUEUE,
+                                                .options = "batch=20 prefetch=50",
+                                                .service_ns = 30 * TG_MILLISECOND});
     rig_publish(rig, 3000, 0);
     for (size_t number = 0; number < 3000; number += 10)
         rig->messages[number].poison = true;
-    RIG_RUN_UNTIL(rig, rig->handled == 2700, 10 * TG_SECOND);
+    RIG_RUN_UNTIL(rig, rig->handled == 2700, TG_MINUTE);
+    cr_assert_leq(rig_story_count(rig, "handler_throttled"), 5);
     rig_free(rig);
 }
 
