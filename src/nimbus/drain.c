@@ -3,7 +3,8 @@
  * The request stays locked meanwhile, so after a crash another subscriber gets it. But a .NET
  * subscriber drops a request if it cannot lock the session on Deferred. So a drain gives that lock
  * up before it sends a new request for whatever is left. And as the lock may outlive a crash, a
- * drain first schedules a backstop: a request that it cancels if all goes well. */
+ * drain first schedules a backstop: a request that is cancelled once nothing is left to drain.
+ * Until then, each message that carries the work on names it. */
 #include "nimbus/job.h"
 #include "servicebus/wire.h"
 
@@ -25,7 +26,7 @@ typedef struct tg_nimbus_drain {
     tg_nimbus_job *request; /* NULL once its lock is lost */
     tg_timer patience;
     uint64_t ends_ns;
-    bool is_sorted, is_ending;
+    bool had_event, is_sorted, is_ending, has_lost_lock;
     /* Of the events that were parked when the session was locked. Later ones are left, or a
      * session that is blocked again would pass its events back and forth for ever. */
     tg_buf positions;
@@ -78,12 +79,12 @@ void tg_nimbus_drains_free(tg_nimbus *nimbus)
 
 /* An event that is parked again shows that the session was blocked, and only the session's holder
  * can tell whether it still is. A .NET holder ignores the question, and may have had its own
- * request dropped while this drain held the lock. So the backstop is the holder's to cancel. */
+ * request dropped while this drain held the lock. That leaves the backstop. */
 static bool plan_for_leftover(tg_nimbus_job *job, const tg_nimbus_inbound *leftover)
 {
-    const bool was_blocked = tg_nimbus_was_parked_again(leftover);
-    job->steps = was_blocked ? TG_DO_WAKE : TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP;
-    return !was_blocked;
+    const bool was_blocked = job->has_republished && tg_nimbus_was_parked_again(leftover);
+    job->steps = was_blocked ? TG_DO_WAKE : TG_DO_REQUEST_DRAIN;
+    return job->has_republished && !was_blocked;
 }
 
 static void complete_request(tg_nimbus_job *job)
@@ -94,14 +95,18 @@ static void complete_request(tg_nimbus_job *job)
 static void finish(drain *self)
 {
     tg_nimbus_job *request = self->request;
+    const bool has_republished = self->republished > 0, has_lost_lock = self->has_lost_lock;
     tg_side_close(&self->side);
     drain_free(self);
     if (!request)
         return;
     request->drain = NULL;
+    request->has_republished = has_republished;
+    if (has_lost_lock) /* the broker may keep it, so nobody may cancel the backstop */
+        request->backstop = 0;
     request->steps = TG_DO_CANCEL_BACKSTOP;
     if (tg_stage_is_stopping(&request->nimbus->stage)) /* .NET may be next */
-        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_CANCEL_BACKSTOP | TG_DO_COMPLETE);
+        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);
     else
         tg_nimbus_start_scan(request,
                              (tg_nimbus_scan){request->nimbus->parked_management, 1,
@@ -112,8 +117,8 @@ static bool review(tg_side *side)
 {
     drain *self = TG_CONTAINER_OF(side, drain, side);
     const bool has_link = tg_side_has_link(side);
-    const bool has_lost_lock = self->is_sorted && !has_link;
-    if (!self->is_ending && (has_lost_lock || !tg_side_may_receive(side)))
+    self->has_lost_lock |= !self->is_ending && self->had_event && !has_link;
+    if (!self->is_ending && (self->has_lost_lock || !tg_side_may_receive(side)))
         end(self);
     if (!self->is_ending)
         return true;
@@ -132,16 +137,13 @@ static bool look_for_block(tg_nimbus_job *job, const tg_nimbus_inbound *parked)
            parked->enqueued_ms <= job->in.enqueued_ms;
 }
 
-/* Without a backstop it goes ahead all the same, as only a crash would need one. */
-static void begin(void *context, tg_value sequence_numbers, const tg_error *error)
+static void begin(void *context, tg_value result, const tg_error *error)
 {
-    (void)error;
+    (void)result;
+    (void)error; /* a backstop that stays costs one more drain */
     tg_nimbus_job *job = context;
     tg_nimbus *nimbus = job->nimbus;
     job->call = NULL;
-    tg_items items = tg_value_items(sequence_numbers);
-    tg_value number;
-    job->backstop = tg_items_next(&items, &number) ? number.as.i64 : 0;
     drain *self = job->drain = TG_NEW(drain);
     *self = (drain){.side = {nimbus->parked_management, review},
                     .nimbus = nimbus,
@@ -154,10 +156,28 @@ static void begin(void *context, tg_value sequence_numbers, const tg_error *erro
     await_event(self);
 }
 
+/* Without a new one it goes ahead all the same, as only a crash would need that. */
+static void replace_backstop(void *context, tg_value sequence_numbers, const tg_error *error)
+{
+    tg_nimbus_job *job = context;
+    const int64_t inherited = job->backstop;
+    tg_items items = tg_value_items(sequence_numbers);
+    tg_value number;
+    if (tg_items_next(&items, &number))
+        job->backstop = number.as.i64;
+    if (inherited == 0 || inherited == job->backstop)
+        begin(job, (tg_value){0}, error);
+    else
+        job->call =
+            tg_sb_cancel_scheduled(job->nimbus->topic_management,
+                                   &(tg_sb_caller){.done = begin, .context = job}, inherited);
+}
+
 static void schedule_backstop_if_wanted(tg_nimbus_job *job)
 {
     if (!job->has_found_parked || job->scan.was_stopped) {
-        tg_nimbus_take_steps(job, (job->scan.was_stopped ? TG_DO_WAKE : 0U) | TG_DO_COMPLETE);
+        tg_nimbus_take_steps(job, (job->scan.was_stopped ? TG_DO_WAKE : TG_DO_CANCEL_BACKSTOP) |
+                                      TG_DO_COMPLETE);
         return;
     }
     char id[TG_NIMBUS_ID_SIZE];
@@ -166,7 +186,7 @@ static void schedule_backstop_if_wanted(tg_nimbus_job *job)
         job, tg_stage_broker_time_ms(job->delivery) + (int64_t)(BACKSTOP_NS / TG_MILLISECOND), id,
         &message);
     job->call = tg_sb_schedule(job->nimbus->topic_management,
-                               &(tg_sb_caller){.done = begin, .context = job},
+                               &(tg_sb_caller){.done = replace_backstop, .context = job},
                                tg_buf_bytes(&message), tg_bytes_of(id), job->in.session_id);
     tg_buf_fini(&message);
     tg_stage_begin_storing(job->delivery);
@@ -181,9 +201,26 @@ static bool is_early_backstop(const tg_message *request)
                due.as.i64 - (int64_t)(TG_SECOND / TG_MILLISECOND);
 }
 
+static void inherit_backstop(tg_nimbus_job *job)
+{
+    const tg_value number =
+        tg_message_property(&job->delivery->message, TG_NIMBUS_BACKSTOP_PROPERTY);
+    job->backstop = number.type == TG_TYPE_INT ? number.as.i64 : 0;
+}
+
+/* It requests a drain whatever the state counts, as an operator may have cleared that. */
+void tg_nimbus_drain_unless_blocked(tg_nimbus_job *job)
+{
+    inherit_backstop(job);
+    tg_nimbus_take_steps(job,
+                         (tg_nimbus_is_blocked(job) ? TG_DO_CANCEL_BACKSTOP : TG_DO_REQUEST_DRAIN) |
+                             TG_DO_COMPLETE);
+}
+
 /* It peeks first, as a broker may never grant the lock of an empty session. */
 void tg_nimbus_drain_request(tg_nimbus_job *job)
 {
+    inherit_backstop(job);
     if (is_early_backstop(&job->delivery->message))
         tg_nimbus_take_steps(job, TG_DO_COMPLETE);
     else
@@ -227,6 +264,7 @@ void tg_nimbus_drain_event(tg_nimbus_job *job, tg_side *side)
     if (self->is_ending) /* so its link is about to hand the event back */
         return;
     job->drain = self;
+    self->had_event = true;
     tg_timer_cancel(self->nimbus->stage.host.sched, &self->patience);
     if (self->is_sorted) {
         pass_on(job);

@@ -28,7 +28,7 @@
 #include "nimbus/retry_rules.h"
 #include "nimbus/state.h"
 
-/* See drain.c. A backstop says when it is due, and a wake-up has a backstop's sequence number. */
+/* See drain.c. A backstop says when it is due, and others name it by its sequence number. */
 #define TG_NIMBUS_DUE_PROPERTY "tripgate-due"
 #define TG_NIMBUS_BACKSTOP_PROPERTY "tripgate-backstop"
 enum {
@@ -121,8 +121,8 @@ struct tg_nimbus_job {
         bool has_earlier, has_other; /* events that wait */
     } turn;
     tg_nimbus_scan scan;
-    bool has_found_parked; /* events, for a request to drain */
-    int64_t backstop;      /* its sequence number; 0 if there is none */
+    bool has_found_parked, has_republished; /* events, for a request to drain */
+    int64_t backstop;                       /* its sequence number; 0 if there is none */
 
     unsigned steps;    /* still to take */
     uint32_t failures; /* of the step or peek under way */
@@ -196,6 +196,8 @@ void tg_nimbus_await_turn(tg_nimbus_job *job, void (*known)(tg_nimbus_job *job, 
 
 /* Serves a ProcessDeferredRequest, and completes it. */
 void tg_nimbus_drain_request(tg_nimbus_job *job);
+/* Serves a ContinuationRequest, which wakes the holder of its session. */
+void tg_nimbus_drain_unless_blocked(tg_nimbus_job *job);
 /* For a parked event that `side` has brought. */
 void tg_nimbus_drain_event(tg_nimbus_job *job, tg_side *side);
 /* Just before such an event is settled. */

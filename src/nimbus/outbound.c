@@ -261,13 +261,8 @@ static void draft_request(draft *out, const tg_nimbus_job *job, const char *to, 
 {
     address(out, &job->in, to, type, 0);
     add_text(out, "From", endpoint_name(job->nimbus));
-}
-
-/* The Resolver is not told, and .NET completes it unread. */
-static void draft_wake(draft *out, const tg_nimbus_job *job)
-{
-    draft_request(out, job, "Continuation", TG_LITERAL("ContinuationRequest"));
-    add(out, TG_NIMBUS_BACKSTOP_PROPERTY, tg_long_value(job->backstop));
+    if (job->backstop != 0)
+        add(out, TG_NIMBUS_BACKSTOP_PROPERTY, tg_long_value(job->backstop));
 }
 
 /* Of the Manager's requests, these two lift a block without another call. */
@@ -298,8 +293,8 @@ static void write_draft(const tg_nimbus_job *job, unsigned step, tg_buf *out)
         draft_parked(&message, job);
     else if (step == TG_DO_ASK_TO_RELEASE)
         draft_release(&message, job);
-    else if (step == TG_DO_WAKE)
-        draft_wake(&message, job);
+    else if (step == TG_DO_WAKE) /* the Resolver is not told, and .NET completes it unread */
+        draft_request(&message, job, "Continuation", TG_LITERAL("ContinuationRequest"));
     else
         draft_request(&message, job, "DeferredProcessor", TG_LITERAL("ProcessDeferredRequest"));
 
@@ -338,6 +333,7 @@ void tg_nimbus_write_backstop(const tg_nimbus_job *job, int64_t due_ms,
     const tg_map_edit entries[] = {
         {TG_MESSAGE_ANNOTATIONS, TG_SB_DUE_ANNOTATION, tg_timestamp_value(due_ms)},
         {TG_APPLICATION_PROPERTIES, TG_NIMBUS_DUE_PROPERTY, tg_long_value(due_ms)},
+        {TG_APPLICATION_PROPERTIES, TG_NIMBUS_BACKSTOP_PROPERTY, {0}},
     };
     tg_message_rewrite(&request, &(tg_rewrite){&field, 1, entries, TG_COUNT_OF(entries), {0}}, out);
     tg_buf_fini(&plain);

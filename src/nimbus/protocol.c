@@ -217,16 +217,6 @@ static void screen_retry(tg_nimbus_job *job)
     tg_timer_after(job->nimbus->stage.host.policy_time, &job->timer, early_ns);
 }
 
-/* It requests a drain whatever the state counts, as an operator may have cleared that. */
-static void wake(tg_nimbus_job *job)
-{
-    const tg_value backstop =
-        tg_message_property(&job->delivery->message, TG_NIMBUS_BACKSTOP_PROPERTY);
-    job->backstop = backstop.type == TG_TYPE_INT ? backstop.as.i64 : 0;
-    tg_nimbus_take_steps(job, (tg_nimbus_is_blocked(job) ? 0U : TG_DO_REQUEST_DRAIN) |
-                                  TG_DO_CANCEL_BACKSTOP | TG_DO_COMPLETE);
-}
-
 static void screen_in_session(tg_nimbus_job *job)
 {
     /* An operator needs the lock of a blocked session to see why it is blocked. */
@@ -237,7 +227,7 @@ static void screen_in_session(tg_nimbus_job *job)
     }
     switch (job->in.kind) {
     case TG_NIMBUS_CONTINUATION:
-        wake(job);
+        tg_nimbus_drain_unless_blocked(job);
         break;
     case TG_NIMBUS_RETRY:
         screen_retry(job);
