@@ -128,7 +128,7 @@ static bool complete_subject(tg_client *client, const char *session_id, subject 
     const char *source = client->options->policy.sources.items[0];
     tg_client_reply stored = {.client = client};
     tg_nimbus_state state = {0};
-    tg_error why;
+    tg_error why = {0};
     const bool is_known =
         fetch_state(&stored, source, session_id, client->sched->now_ns + LOCK_PATIENCE_NS, &why) &&
         tg_nimbus_state_read(&state, stored.result.bytes, &why);
@@ -140,6 +140,10 @@ static bool complete_subject(tg_client *client, const char *session_id, subject 
     }
     tg_nimbus_state_fini(&state);
     tg_buf_fini(&stored.storage);
+    const bool flags_would_help =
+        why.code == TG_ERROR_LOCKED || why.code == TG_ERROR_INVALID || why.code == TG_ERROR_RIGHTS;
+    if (!is_known && !flags_would_help)
+        return tg_fail(error, why.code, "cannot read the sessions of %s: %s", source, why.text);
     if (!is_known)
         return tg_fail(error, why.code == TG_ERROR_INVALID ? TG_ERROR_LOCKED : why.code,
                        "give --event-id and --event-type, as the state of session %s cannot be "
