@@ -33,10 +33,9 @@ typedef enum tg_nimbus_action {
 typedef struct tg_nimbus_request {
     tg_nimbus_action action;
     const char *session_id;
-    const char *event_id; /* NULL for the event that blocks the session */
-    const char
-        *event_type;     /* may be NULL, but for a resubmission, if tripgate blocked the session */
-    tg_bytes event_json; /* a resubmission's payload; optional details of a completed handoff */
+    const char *event_id;   /* NULL for the event that blocks the session */
+    const char *event_type; /* may be NULL if tripgate blocked the session */
+    tg_bytes event_json;    /* a resubmission's payload; optional details of a completed handoff */
     const char *error_text; /* a failed handoff needs it */
 } tg_nimbus_request;
 

@@ -199,8 +199,6 @@ static bool check_request(const tg_nimbus_request *request, tg_error *error)
     const char *missing = NULL;
     if (!request->session_id)
         missing = "--session";
-    else if (request->action == TG_NIMBUS_RESUBMIT && !request->event_type)
-        missing = "--event-type";
     else if (request->action == TG_NIMBUS_RESUBMIT && !request->event_json.data)
         missing = "--body or --file";
     else if (request->action == TG_NIMBUS_FAIL_HANDOFF && !request->error_text)
@@ -214,13 +212,13 @@ static bool check_request(const tg_nimbus_request *request, tg_error *error)
 }
 
 /* For free(). NULL if a text is not UTF-8. */
-static char *write_body(const tg_nimbus_request *request)
+static char *write_body(const tg_nimbus_request *request, const char *event_type)
 {
     json_t *event = json_null();
     if (request->event_json.data) {
         const tg_bytes payload = tg_nimbus_json_in(request->event_json);
-        event = json_pack("{s:s?,s:s%}", "EventTypeId", request->event_type, "EventJson",
-                          payload.data, payload.len);
+        event = json_pack("{s:s?,s:s%}", "EventTypeId", event_type, "EventJson", payload.data,
+                          payload.len);
     }
     json_t *failure =
         request->error_text ? json_pack("{s:s}", "ErrorText", request->error_text) : json_null();
@@ -288,14 +286,15 @@ static bool make_request(tg_client *client, const tg_nimbus_request *request, tg
 {
     if (!resolve(client, error) || !check_request(request, error))
         return false;
-    char *body = write_body(request);
     subject about = {.event_id = copy_of(tg_bytes_of(request->event_id)),
                      .event_type = copy_of(tg_bytes_of(request->event_type))};
+    const bool is_complete = tg_client_connect(client, error) &&
+                             ((about.event_id && about.event_type) ||
+                              complete_subject(client, request->session_id, &about, error));
+    char *body = is_complete ? write_body(request, about.event_type) : NULL;
     const bool sent =
+        is_complete &&
         (body || tg_fail(error, TG_ERROR_INVALID, "the body and the texts must be UTF-8")) &&
-        tg_client_connect(client, error) &&
-        ((about.event_id && about.event_type) ||
-         complete_subject(client, request->session_id, &about, error)) &&
         send_request(client, request, &about, body, error);
     free(about.event_type);
     free(about.event_id);

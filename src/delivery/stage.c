@@ -141,6 +141,11 @@ bool tg_side_has_link(const tg_side *side)
     return !tg_list_empty(&side->source->links);
 }
 
+bool tg_side_has_failed(const tg_side *side)
+{
+    return side->source->failures > 0;
+}
+
 bool tg_side_may_receive(const tg_side *side)
 {
     return side->source->context->gate.flow != TG_SHUT;

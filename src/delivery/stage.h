@@ -140,6 +140,8 @@ typedef struct tg_side {
 void tg_side_open(tg_stage *stage, tg_side *side, const char *address, const char *session_id);
 void tg_side_close(tg_side *side);
 bool tg_side_has_link(const tg_side *side);
+/* Whether its last link was refused or lost, rather than let go. */
+bool tg_side_has_failed(const tg_side *side);
 /* False while the circuit is open, and during a pause or a stop. */
 bool tg_side_may_receive(const tg_side *side);
 /* Lets its link go, once what it has brought is settled or handed back. */

@@ -96,6 +96,7 @@ static void finish(drain *self)
 {
     tg_nimbus_job *request = self->request;
     const bool has_republished = self->republished > 0, has_lost_lock = self->has_lost_lock;
+    const bool is_lock_free = !tg_side_has_failed(&self->side);
     tg_side_close(&self->side);
     drain_free(self);
     if (!request)
@@ -105,8 +106,11 @@ static void finish(drain *self)
     if (has_lost_lock) /* the broker may keep it, so nobody may cancel the backstop */
         request->backstop = 0;
     request->steps = TG_DO_CANCEL_BACKSTOP;
-    if (tg_stage_is_stopping(&request->nimbus->stage)) /* .NET may be next */
-        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE);
+    /* .NET may be next. It needs no backstop if it can lock the session, and v3 would go round in
+     * circles if one came due while the session is blocked. */
+    if (tg_stage_is_stopping(&request->nimbus->stage))
+        tg_nimbus_take_steps(request, TG_DO_REQUEST_DRAIN | TG_DO_COMPLETE |
+                                          (is_lock_free ? TG_DO_CANCEL_BACKSTOP : 0U));
     else
         tg_nimbus_start_scan(request,
                              (tg_nimbus_scan){request->nimbus->parked_management, 1,

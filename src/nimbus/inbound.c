@@ -25,6 +25,7 @@ const tg_bytes tg_nimbus_property_names[TG_NIMBUS_PROPERTY_COUNT] = {
     [TG_NIMBUS_ORIGINATING_ID] = NAME("OriginatingMessageId"),
     [TG_NIMBUS_PARENT_ID] = NAME("ParentMessageId"),
     [TG_NIMBUS_INBOX_ID] = NAME("InboxMessageId"),
+    [TG_NIMBUS_FIRST_ID] = NAME("tripgate-first-id"),
     [TG_NIMBUS_RETRY_COUNT] = NAME("RetryCount"),
     [TG_NIMBUS_POSITION] = NAME("DeferralSequence"),
     [TG_NIMBUS_OWN_POSITION] = NAME("tripgate-deferral-sequence"),
@@ -122,26 +123,33 @@ void tg_nimbus_inbound_skim(tg_nimbus_inbound *in, const tg_message *message)
     in->is_republished = is_republished(in, event_id_type);
 }
 
-/* NimBus v3 has no InboxMessageId. There a republished event's parent is the message that was
- * parked, while a retry's parent may be the retry before it. */
+static tg_bytes carried_id(const tg_nimbus_inbound *in)
+{
+    const tg_bytes inferred = in->properties[TG_NIMBUS_FIRST_ID];
+    return inferred.data ? inferred : in->properties[TG_NIMBUS_INBOX_ID];
+}
+
+/* NimBus v3 has no InboxMessageId. There the parent of a republished event or a first retry is the
+ * message that was parked or failed, while a later retry's parent is the retry before it. */
 tg_bytes tg_nimbus_first_id(const tg_nimbus_inbound *in)
 {
     const tg_bytes *properties = in->properties;
-    if (properties[TG_NIMBUS_INBOX_ID].data)
-        return properties[TG_NIMBUS_INBOX_ID];
-    if (in->is_republished && names_a_message(properties[TG_NIMBUS_PARENT_ID]))
+    const bool is_retry = in->kind == TG_NIMBUS_RETRY;
+    if (carried_id(in).data)
+        return carried_id(in);
+    if ((in->is_republished || (is_retry && in->retry_count == 1)) &&
+        names_a_message(properties[TG_NIMBUS_PARENT_ID]))
         return properties[TG_NIMBUS_PARENT_ID];
-    if (in->kind == TG_NIMBUS_RETRY && names_a_message(properties[TG_NIMBUS_ORIGINATING_ID]))
+    if (is_retry && names_a_message(properties[TG_NIMBUS_ORIGINATING_ID]))
         return properties[TG_NIMBUS_ORIGINATING_ID];
     return in->message_id;
 }
 
 bool tg_nimbus_was_parked_again(const tg_nimbus_inbound *in)
 {
-    const bool has_inbox_id = in->properties[TG_NIMBUS_INBOX_ID].data != NULL;
-    return !tg_bytes_equal(
-        in->properties[TG_NIMBUS_PARENT_ID],
-        in->properties[has_inbox_id ? TG_NIMBUS_INBOX_ID : TG_NIMBUS_ORIGINATING_ID]);
+    const tg_bytes first = carried_id(in);
+    return !tg_bytes_equal(in->properties[TG_NIMBUS_PARENT_ID],
+                           first.data ? first : in->properties[TG_NIMBUS_ORIGINATING_ID]);
 }
 
 static tg_bytes bare(tg_bytes text)
@@ -322,6 +330,8 @@ bool tg_nimbus_inbound_read(tg_nimbus_inbound *in, const tg_message *message, tg
 
 static const char *cloudevent_flaw(const tg_nimbus_inbound *in)
 {
+    if (in->cloudevent_mode == TG_CLOUDEVENT_STRUCTURED && !in->document)
+        return "the structured CloudEvent is not JSON, or has a number or an escape out of range";
     if (!in->has_known_version)
         return "it is no CloudEvent of specversion 1.0, in JSON or in binary mode";
     for (size_t i = TG_NIMBUS_CLOUDEVENT_ID; i <= TG_NIMBUS_CLOUDEVENT_TYPE; i++) {

@@ -25,6 +25,7 @@ typedef enum tg_nimbus_property {
     TG_NIMBUS_ORIGINATING_ID,
     TG_NIMBUS_PARENT_ID,
     TG_NIMBUS_INBOX_ID,
+    TG_NIMBUS_FIRST_ID, /* on a copy of ours, where tg_nimbus_first_id() had to infer it */
     TG_NIMBUS_RETRY_COUNT,
     TG_NIMBUS_POSITION,
     TG_NIMBUS_OWN_POSITION, /* the same, under a name that NimBus v3 does not strip */
@@ -83,8 +84,17 @@ void tg_nimbus_inbound_fini(tg_nimbus_inbound *in);
 /* Why no handler can be given the event; NULL if one can. */
 const char *tg_nimbus_inbound_flaw(const tg_nimbus_inbound *in);
 
-/* The id that an event keeps over retries and parking. */
+/* The id that an event keeps over retries and parking. For a copy of NimBus v3's it is inferred,
+ * and may be that of the event's ancestor. */
 tg_bytes tg_nimbus_first_id(const tg_nimbus_inbound *in);
+
+/* The earliest id that is certainly this event's. An inbox may record no other, or it would skip
+ * the ancestor and its other descendants. */
+static inline tg_bytes tg_nimbus_inbox_id(const tg_nimbus_inbound *in)
+{
+    const tg_bytes carried = in->properties[TG_NIMBUS_INBOX_ID];
+    return carried.data ? carried : in->message_id;
+}
 
 /* Whether a parked event, or its republished copy, had been republished before it was parked. */
 bool tg_nimbus_was_parked_again(const tg_nimbus_inbound *in);

@@ -171,7 +171,7 @@ static void carry_event(draft *out, const tg_nimbus_job *job)
 static void add_error(draft *out, const tg_nimbus_job *job)
 {
     tg_buf text = {0};
-    tg_delivery_describe(job->delivery, &text);
+    tg_delivery_describe_dead_letter(job->delivery, &text);
     build_body(out, job, &text);
     if (job->dead_letter_reason) {
         add_clean(out, TG_SB_REASON_PROPERTY, tg_bytes_of(job->dead_letter_reason), 0);
@@ -224,7 +224,10 @@ static void draft_response(draft *out, const tg_nimbus_job *job)
 static void make_copy(draft *out, const tg_nimbus_job *job)
 {
     const tg_message *message = &job->delivery->message;
-    add(out, "InboxMessageId", text_value(tg_nimbus_first_id(&job->in)));
+    const tg_bytes inbox_id = tg_nimbus_inbox_id(&job->in), first_id = tg_nimbus_first_id(&job->in);
+    add(out, "InboxMessageId", text_value(inbox_id));
+    if (!tg_bytes_equal(first_id, inbox_id))
+        add(out, tg_nimbus_property_names[TG_NIMBUS_FIRST_ID].data, text_value(first_id));
     carry_event(out, job);
     out->keeps_reply_address = tg_nimbus_reply_address(message).data != NULL;
     if (out->keeps_reply_address)

@@ -30,7 +30,7 @@ static unsigned block(tg_nimbus_job *job)
     if (tg_nimbus_is_blocked(job))
         return 0;
     state->blocked_event = job->in.properties[TG_NIMBUS_EVENT_ID];
-    state->blocked_message = tg_nimbus_first_id(&job->in);
+    state->blocked_message = tg_nimbus_inbox_id(&job->in);
     state->blocked_type = job->in.properties[TG_NIMBUS_EVENT_TYPE];
     return TG_DO_SAVE;
 }
@@ -318,9 +318,9 @@ static void leave_to_operator(tg_nimbus_job *job, tg_action action)
  * hears of the failure, and nothing is lost. */
 void tg_nimbus_adjust_rule(const tg_nimbus_job *job, tg_retry_rule *rule)
 {
-    const tg_nimbus_rule *own =
-        tg_nimbus_rules_find(&job->nimbus->rules, job->in.properties[TG_NIMBUS_EVENT_TYPE],
-                             tg_delivery_cause(job->delivery));
+    const tg_nimbus_rule *own = tg_nimbus_rules_find(
+        &job->nimbus->rules, job->in.properties[TG_NIMBUS_EVENT_TYPE],
+        tg_delivery_cause(job->delivery), job->delivery->explanation.reply_excerpt);
     if (job->in.kind == TG_NIMBUS_RESUBMISSION)
         rule->max_attempts = UINT32_MAX;
     else if (own && job->delivery->verdict == TG_RETRY)

@@ -104,13 +104,13 @@ void tg_nimbus_rules_fini(tg_nimbus_rules *rules)
     free(rules->items);
 }
 
-static bool mentions(const tg_cause *causes, const char *error)
+static bool mentions(const tg_cause *causes, const char *reply, const char *error)
 {
     for (const tg_cause *cause = causes; cause; cause = cause->cause) {
         if (strcasecmp(cause->kind, error) == 0 || strcasestr(cause->text, error))
             return true;
     }
-    return false;
+    return reply && strcasestr(reply, error);
 }
 
 static int rank(const tg_nimbus_rule *rule)
@@ -119,14 +119,14 @@ static int rank(const tg_nimbus_rule *rule)
 }
 
 const tg_nimbus_rule *tg_nimbus_rules_find(const tg_nimbus_rules *rules, tg_bytes type,
-                                           const tg_cause *causes)
+                                           const tg_cause *causes, const char *reply)
 {
     const tg_nimbus_rule *best = NULL;
     for (size_t i = 0; i < rules->count; i++) {
         const tg_nimbus_rule *rule = &rules->items[i];
         if ((!best || rank(rule) > rank(best)) &&
             (!rule->type || tg_bytes_is_nocase(type, rule->type)) &&
-            (!rule->error || mentions(causes, rule->error)))
+            (!rule->error || mentions(causes, reply, rule->error)))
             best = rule;
     }
     return best;

@@ -38,9 +38,10 @@ TG_MUST_USE bool tg_nimbus_rules_parse(tg_nimbus_rules *rules, const tg_policy *
                                        tg_error *error);
 void tg_nimbus_rules_fini(tg_nimbus_rules *rules);
 
-/* The first that matches and names an error, else a type, else neither. NULL if none matches. */
+/* The first that matches and names an error, else a type, else neither. NULL if none matches.
+ * `reply` is the start of the handler's error reply, or NULL. */
 const tg_nimbus_rule *tg_nimbus_rules_find(const tg_nimbus_rules *rules, tg_bytes type,
-                                           const tg_cause *causes);
+                                           const tg_cause *causes, const char *reply);
 
 uint64_t tg_nimbus_rule_delay_ns(const tg_nimbus_rule *rule, uint32_t retry_count,
                                  tg_random *random);

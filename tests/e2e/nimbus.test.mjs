@@ -152,6 +152,8 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
 
     await bus.publish('s', 'm-2', [HANDOFF]);
     const { EventId } = await bus.expect('s', 'PendingHandoff');
+    await waitFor(async () => (await bus.command('resubmit', '--session', 's', '--file', file)).status === 0);
+    assert.equal((await bus.expect('s', 'PendingHandoff')).body.EventContent.EventTypeId, 'Filed');
     await waitFor(async () => (await bus.command('skip', '--session', 's')).status === 0);
     const skipped = await bus.expect('s', 'Skip');
     assert.deepEqual([skipped.EventId, skipped.EventTypeId], [EventId, 'Filed']);
@@ -205,6 +207,14 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
     ]);
     assert.match(notices[0].ErrorDetails, /500/);
     assert.match((await request(port, '/metrics')).body, /^tripgate_nimbus_sessions_blocked_total{nimbus_endpoint="billing"} 1$/m);
+  });
+
+  test("matches retry rules with the service's error reply, and passes that to the Resolver", async (t) => {
+    const rule = ['--nimbus-retry', 'error=deadlock,retries=1,delay=1ms'];
+    const bus = await platform(t, [...rule, '--breaker', 'off', '--max-attempts', '1']);
+    await bus.publish('s', 'm-1', [{ status: 500, body: 'SQL Deadlock' }]);
+    assert.match((await bus.expect('s', 'Error')).body.ErrorContent.ErrorText, /answered 500.*SQL Deadlock/);
+    await bus.expect('s', 'Resolution');
   });
 
   test('says what giving up does', async (t) => {

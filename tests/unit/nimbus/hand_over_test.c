@@ -79,6 +79,7 @@ Test(hand_over, a_stop_at_any_step_of_a_replay_leaves_a_request_for_what_is_park
         rig_stop(self->rig);
         is_over = stored(self, "Deferred") == 0;
         cr_assert(is_over || stored(self, "DeferredProcessor") > 0, "step %u", stops_in_replay);
+        cr_assert_eq(stored(self, NULL), 0, "a backstop is left at step %u", stops_in_replay);
         stops_in_replay++;
         fixture_free(self);
     }
@@ -148,6 +149,30 @@ Test(hand_over, a_retry_from_v3_has_the_id_of_the_event)
     send_as(self, "RetryRequest", "a1", NULL, edits, TG_COUNT_OF(edits));
     EXPECT_JOURNAL(self, "Resolution:a1");
     cr_expect_str_eq(text_in(self->calls, 0, "id"), "m-a1");
+    fixture_free(self);
+}
+
+/* a1 and b1 were published by the handler of c1, whose id is their OriginatingMessageId. */
+Test(hand_over, an_inferred_id_is_kept_for_the_handler_but_out_of_the_inbox)
+{
+    fixture *self = fixture_new((rig_config){.inbox = true});
+    const tg_map_edit later[] = {property("OriginatingMessageId", "m-c1"),
+                                 property("ParentMessageId", "the retry before")};
+    plant_state(self, "a", "{\"BlockedByEventId\":\"a1\"}");
+    script(self, "a1", "r");
+    send_as(self, "RetryRequest", "a1", NULL, later, TG_COUNT_OF(later));
+    EXPECT_JOURNAL(self, "Error:a1 Resolution:a1");
+    cr_expect_str_eq(text_in(self->calls, 1, "id"), "m-c1");
+
+    const tg_map_edit first[] = {property("OriginatingMessageId", "m-c1"),
+                                 property("ParentMessageId", "m-b1"), property("RetryCount", "1")};
+    plant_state(self, "b", "{\"BlockedByEventId\":\"b1\"}");
+    send_as(self, "RetryRequest", "b1", NULL, first, TG_COUNT_OF(first));
+    EXPECT_JOURNAL(self, "Resolution:b1");
+    cr_expect_str_eq(text_in(self->calls, 2, "id"), "m-b1");
+
+    send_all(self, "c1");
+    EXPECT_JOURNAL(self, "Resolution:c1");
     fixture_free(self);
 }
 
