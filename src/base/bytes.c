@@ -29,9 +29,9 @@ tg_bytes tg_bytes_trim(tg_bytes bytes)
 
 tg_bytes tg_bytes_take_until(tg_bytes *rest, const char *separators)
 {
-    const size_t count = strlen(separators);
+    const tg_bytes set = tg_bytes_of(separators);
     tg_bytes taken = {rest->data, 0};
-    while (taken.len < rest->len && !memchr(separators, taken.data[taken.len], count))
+    while (taken.len < rest->len && !memchr(set.data, taken.data[taken.len], set.len))
         taken.len++;
     *rest = taken.len < rest->len
                 ? (tg_bytes){taken.data + taken.len + 1, rest->len - taken.len - 1}

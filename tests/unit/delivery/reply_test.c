@@ -133,10 +133,8 @@ Test(reply, that_is_refused_does_not_let_lost_connections_wear_its_message_out)
     for (rig_shape shape = RIG_PLAIN; shape <= RIG_QUEUE; shape++) {
         const char *options =
             shape == RIG_PLAIN ? "source=/queues/work publish-to=other" : "publish-to=other";
-        test_rig *rig = rig_new((rig_config){.shape = shape,
-                                             .options = options,
-                                             .entity.max_delivery_count = 5,
-                                             .answer = reply});
+        test_rig *rig = rig_new((rig_config){
+            .shape = shape, .options = options, .entity.max_delivery_count = 5, .answer = reply});
         broker_entity *replies = add_queue(rig, "other");
         broker_refuse_sends(replies, "amqp:internal-error");
         rig_publish(rig, 6, 0);
