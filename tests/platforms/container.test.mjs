@@ -54,7 +54,7 @@ test('it rides out an outage without root, read-only and under seccomp', async (
 test('given a folder to write in, it answers commands; given half a CPU, it uses one core', async (t) => {
   const { name, command } = container(t, '--tmpfs=/tmp', '--env=TRIPGATE_CONTROL=/tmp/control', '--cpus=0.5');
   const job = await rideOutOutage(t, [ENV, ...command], [], () => {
-    assert.match(podman('exec', name, 'tripgate', 'status'), /^orders: (half-)?open/);
+    assert.match(podman('exec', name, 'tripgate', 'status'), /^orders: (open|probing)/);
   });
   assert.equal(job.cores, 1);
 });

@@ -72,7 +72,7 @@ test('it is started once attached, and rides out an outage on io_uring in its sa
   assert(existsSync('/var/lib/tripgate/orders/inbox.db'));
 
   await service.untilShown('StatusText', 'The circuit is open');
-  assert.match(await service.status(), /^orders: (half-)?open/);
+  assert.match(await service.status(), /^orders: (open|probing)/);
   await sleep(1500 * WATCHDOG_S);
   await load.ask('outage off');
   const ledger = await load.result(PATIENCE_MS);
