@@ -32,6 +32,15 @@ static inline bool tg_bytes_starts_with(tg_bytes bytes, const char *prefix)
            tg_bytes_is((tg_bytes){bytes.data, strlen(prefix)}, prefix);
 }
 
+/* Takes the prefix off `text` and returns true, if it is there. */
+static inline bool tg_strip_prefix(tg_bytes *text, const char *prefix)
+{
+    if (!tg_bytes_starts_with(*text, prefix))
+        return false;
+    *text = (tg_bytes){text->data + strlen(prefix), text->len - strlen(prefix)};
+    return true;
+}
+
 /* Ignores ASCII case. */
 bool tg_bytes_is_nocase(tg_bytes bytes, const char *text);
 
@@ -47,6 +56,12 @@ tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit);
 
 /* A terminated copy, for free(). */
 TG_ALLOCATES char *tg_bytes_dup(tg_bytes bytes);
+
+/* Likewise, but NULL for an absent view. */
+static inline char *tg_bytes_dup_if_present(tg_bytes bytes)
+{
+    return bytes.data ? tg_bytes_dup(bytes) : NULL;
+}
 
 /* FNV-1a. Collisions are easy to construct, so use it only where they do no harm. */
 uint64_t tg_bytes_hash(tg_bytes bytes, uint64_t seed);

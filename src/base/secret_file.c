@@ -7,8 +7,6 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 tg_bytes tg_setting_unwrap(tg_bytes text)
 {
     text = tg_bytes_trim(text);
@@ -35,8 +33,7 @@ char *tg_secret_file_read(const char *path, tg_error *error)
     tg_buf contents = {0};
     const int failure = tg_secret_file_load(path, TG_SECRET_FILE_MAX, &contents);
     tg_bytes text = tg_buf_bytes(&contents);
-    if (tg_bytes_starts_with(text, BYTE_ORDER_MARK))
-        text = (tg_bytes){text.data + strlen(BYTE_ORDER_MARK), text.len - strlen(BYTE_ORDER_MARK)};
+    (void)tg_strip_prefix(&text, TG_BYTE_ORDER_MARK);
 
     char *copy = NULL;
     if (failure)

@@ -4,6 +4,8 @@
 
 #include "base/bytes.h"
 
+#define TG_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* False for half of a surrogate pair, and past the last plane. */
 static inline bool tg_is_unicode(uint64_t point)
 {

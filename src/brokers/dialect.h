@@ -33,15 +33,6 @@ typedef struct tg_dialect {
 /* Of the client's present connection. Without one, that of a broker which we do not know. */
 const tg_dialect *tg_dialect_of(const tg_amqp_client *client);
 
-/* False, with `text` as it was, if that does not start with the prefix. */
-static inline bool tg_strip_prefix(tg_bytes *text, const char *prefix)
-{
-    if (!tg_bytes_starts_with(*text, prefix))
-        return false;
-    *text = (tg_bytes){text->data + strlen(prefix), text->len - strlen(prefix)};
-    return true;
-}
-
 /* rabbitmq.c */
 
 const tg_dialect *tg_rabbitmq_dialect(const char *version);

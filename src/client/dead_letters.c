@@ -274,26 +274,33 @@ static bool read_sweep(tg_sweep *copy, const tg_sweep *sweep, size_t sweep_size,
            TG_ABI_CHECK(tg_sweep, sizeof copy->selection + rest_size, error);
 }
 
+/* Runs the job with the program's own sweep and tally, whatever their sizes. */
+static bool sweep_sized(tg_sweep_job job, bool replay, size_t sweep_size, size_t selection_size,
+                        size_t tally_size, tg_error *error)
+{
+    const tg_sweep *given = job.sweep;
+    tg_sweep_tally *tally = job.tally, counts = {0};
+    tg_sweep copy;
+    job.sweep = &copy;
+    job.tally = &counts;
+    const bool ok = read_sweep(&copy, given, sweep_size, selection_size, error) &&
+                    sweep_once(job, replay, error);
+    tg_abi_copy(tally, tally_size, &counts, sizeof counts);
+    return ok;
+}
+
 bool tg_client_replay_sized(tg_client *client, const char *to, const tg_sweep *sweep,
                             size_t sweep_size, size_t selection_size, tg_sweep_tally *tally,
                             size_t tally_size, tg_error *error)
 {
-    tg_sweep copy;
-    tg_sweep_tally counts = {0};
-    const bool ok = read_sweep(&copy, sweep, sweep_size, selection_size, error) &&
-                    sweep_once((tg_sweep_job){client, &copy, &counts, .to = to}, true, error);
-    tg_abi_copy(tally, tally_size, &counts, sizeof counts);
-    return ok;
+    return sweep_sized((tg_sweep_job){client, sweep, tally, .to = to}, true, sweep_size,
+                       selection_size, tally_size, error);
 }
 
 bool tg_client_purge_sized(tg_client *client, const tg_sweep *sweep, size_t sweep_size,
                            size_t selection_size, tg_sweep_tally *tally, size_t tally_size,
                            tg_error *error)
 {
-    tg_sweep copy;
-    tg_sweep_tally counts = {0};
-    const bool ok = read_sweep(&copy, sweep, sweep_size, selection_size, error) &&
-                    sweep_once((tg_sweep_job){client, &copy, &counts, .to = NULL}, false, error);
-    tg_abi_copy(tally, tally_size, &counts, sizeof counts);
-    return ok;
+    return sweep_sized((tg_sweep_job){client, sweep, tally, .to = NULL}, false, sweep_size,
+                       selection_size, tally_size, error);
 }

@@ -111,11 +111,6 @@ bool tg_client_nimbus_sessions(tg_client *client, const char *session_id,
     return ok || tg_fail(error, why.code, "cannot read the sessions of %s: %s", source, why.text);
 }
 
-static char *copy_of(tg_bytes text)
-{
-    return text.data ? tg_bytes_dup(text) : NULL;
-}
-
 /* The event that a request is about. */
 typedef struct subject {
     char *event_id, *message_id, *event_type;
@@ -133,10 +128,11 @@ static bool complete_subject(tg_client *client, const char *session_id, subject 
         fetch_state(&stored, source, session_id, client->sched->now_ns + LOCK_PATIENCE_NS, &why) &&
         tg_nimbus_state_read(&state, stored.result.bytes, &why);
     if (!about->event_id)
-        about->event_id = copy_of(state.blocked_event);
+        about->event_id = tg_bytes_dup_if_present(state.blocked_event);
     if (about->event_id && tg_bytes_is_nocase(state.blocked_event, about->event_id)) {
-        about->message_id = copy_of(state.blocked_message);
-        about->event_type = about->event_type ? about->event_type : copy_of(state.blocked_type);
+        about->message_id = tg_bytes_dup_if_present(state.blocked_message);
+        about->event_type =
+            about->event_type ? about->event_type : tg_bytes_dup_if_present(state.blocked_type);
     }
     tg_nimbus_state_fini(&state);
     tg_buf_fini(&stored.storage);
@@ -286,8 +282,8 @@ static bool make_request(tg_client *client, const tg_nimbus_request *request, tg
 {
     if (!resolve(client, error) || !check_request(request, error))
         return false;
-    subject about = {.event_id = copy_of(tg_bytes_of(request->event_id)),
-                     .event_type = copy_of(tg_bytes_of(request->event_type))};
+    subject about = {.event_id = tg_bytes_dup_if_present(tg_bytes_of(request->event_id)),
+                     .event_type = tg_bytes_dup_if_present(tg_bytes_of(request->event_type))};
     const bool is_complete = tg_client_connect(client, error) &&
                              ((about.event_id && about.event_type) ||
                               complete_subject(client, request->session_id, &about, error));

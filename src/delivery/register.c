@@ -68,10 +68,7 @@ tg_register *tg_register_new(void)
 
 void tg_register_free(tg_register *self)
 {
-    entry *next = self->entries;
-    HASH_CLEAR(hh, self->entries);
-    for (entry *gone; (gone = next); free(gone))
-        next = gone->hh.next;
+    TG_HASH_FREE_ALL(self->entries);
     for (tg_list *node; (node = tg_list_pop(&self->running));)
         free(TG_CONTAINER_OF(node, entry, running_node));
     for (size_t i = 0; i < TG_ORDERS_MAX; i++)

@@ -242,21 +242,13 @@ static bool is_chosen(const tg_strings *names, tg_value key)
     return false;
 }
 
-static bool strip(tg_bytes *key, const char *prefix)
-{
-    const bool found = tg_bytes_starts_with(*key, prefix);
-    if (found)
-        *key = (tg_bytes){key->data + strlen(prefix), key->len - strlen(prefix)};
-    return found;
-}
-
 /* Whether a handler sees this "tripgate-" property. It sees a dead letter's source and user id, and
  * whatever a copy has moved, whose key gets its original name back. */
 static bool reveal(tg_bytes *key)
 {
-    if (strip(key, TG_MOVED_ANNOTATION_PREFIX))
+    if (tg_strip_prefix(key, TG_MOVED_ANNOTATION_PREFIX))
         return meaning_of(*key) == X_HEADER;
-    return strip(key, TG_MOVED_PROPERTY_PREFIX) || IS(*key, TG_SB_SOURCE_PROPERTY) ||
+    return tg_strip_prefix(key, TG_MOVED_PROPERTY_PREFIX) || IS(*key, TG_SB_SOURCE_PROPERTY) ||
            IS(*key, "tripgate-user-id");
 }
 

@@ -313,12 +313,7 @@ void tg_inbox_desk_free(tg_inbox_desk *desk)
     tg_task_cancel(&desk->work);
     tg_timer_cancel(desk->config.sched, &desk->retry);
     tg_timer_cancel(desk->config.sched, &desk->purge);
-    tg_inbox_claim *claim = desk->claims;
-    HASH_CLEAR(hh, desk->claims);
-    for (tg_inbox_claim *next; claim; claim = next) {
-        next = claim->hh.next;
-        free(claim);
-    }
+    TG_HASH_FREE_ALL(desk->claims);
     for (unsigned core = 0; core < desk->config.team->cores; core++) {
         for (tg_inbox_request *request; (request = desk->seats[core].made_last);) {
             desk->seats[core].made_last = request->made_before;

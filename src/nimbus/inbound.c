@@ -1,6 +1,7 @@
 #include "nimbus/inbound.h"
 
 #include "base/units.h"
+#include "base/utf8.h"
 #include "servicebus/wire.h"
 
 #include <jansson.h>
@@ -154,9 +155,7 @@ bool tg_nimbus_was_parked_again(const tg_nimbus_inbound *in)
 
 static tg_bytes bare(tg_bytes text)
 {
-    const tg_bytes mark = TG_LITERAL("\xef\xbb\xbf");
-    if (text.len >= mark.len && memcmp(text.data, mark.data, mark.len) == 0)
-        text = (tg_bytes){text.data + mark.len, text.len - mark.len};
+    (void)tg_strip_prefix(&text, TG_BYTE_ORDER_MARK);
     return tg_bytes_trim(text);
 }
 

@@ -31,10 +31,7 @@ tg_session_runs *tg_session_runs_new(uint64_t limit_ns)
 
 void tg_session_runs_free(tg_session_runs *runs)
 {
-    run *next = runs->all;
-    HASH_CLEAR(hh, runs->all);
-    for (run *gone; (gone = next); free(gone))
-        next = gone->hh.next;
+    TG_HASH_FREE_ALL(runs->all);
     pthread_mutex_destroy(&runs->lock);
     free(runs);
 }
@@ -81,6 +78,8 @@ void tg_session_run_extend(tg_session_runs *runs, uint64_t session, uint64_t now
 
 void tg_session_run_end(tg_session_runs *runs, uint64_t session)
 {
+    if (!runs->has_any)
+        return;
     free(take(runs, session));
     put(runs, NULL, 0);
 }

@@ -302,7 +302,7 @@ tg_sb_call *tg_sb_renew_locks(tg_sb_management *management, const tg_sb_caller *
     if (count > 1) {
         call->parts = tg_calloc(count, sizeof *call->parts);
         call->part_count = count;
-        call->link_name = caller->link_name.data ? tg_bytes_dup(caller->link_name) : NULL;
+        call->link_name = tg_bytes_dup_if_present(caller->link_name);
         for (size_t i = 0; i < count; i++)
             call->parts[i] = (batch_part){.token = tokens[i], .whole = call};
     }

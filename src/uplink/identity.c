@@ -29,7 +29,7 @@ static tg_bytes setting(const char *option, const char *variable)
 static char *copy_setting(const char *option, const char *variable)
 {
     const tg_bytes text = setting(option, variable);
-    return text.data ? tg_bytes_dup(text) : NULL;
+    return tg_bytes_dup_if_present(text);
 }
 
 static bool demand(char **value, const char *option, const char *flag, const char *variable,
