@@ -6,23 +6,22 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-/* What to stop; the first signal clears these. The library's threads block signals, so all arrive
- * on the main thread. */
+/* The library's threads block signals, so all arrive on the main thread. */
 static _Atomic(tg_router *) router_to_stop;
 static _Atomic(tg_client *) client_to_stop;
-static volatile sig_atomic_t caught;
+static atomic_int caught;
 
 static void on_signal(int number)
 {
+    /* Terminals and systemd send SIGHUP along with another signal. */
+    if (atomic_exchange(&caught, number) != 0 && number != SIGHUP)
+        _exit(CLI_EXIT_SIGNALLED + number);
     tg_router *router = atomic_exchange(&router_to_stop, NULL);
     tg_client *client = atomic_exchange(&client_to_stop, NULL);
-    caught = number;
     if (router)
         tg_router_stop(router);
-    else if (client)
+    if (client)
         tg_client_stop(client);
-    else if (number != SIGHUP) /* which terminals and systemd send along with another */
-        _exit(CLI_EXIT_SIGNALLED + number);
 }
 
 static void on_hang_up(int number)
@@ -57,6 +56,8 @@ void cli_stop_client_on_signal(tg_client *client)
     atomic_store(&client_to_stop, client);
     (void)signal(SIGPIPE, SIG_IGN); /* a closed pipe must not kill us with messages locked */
     catch_signals(0);
+    if (caught) /* while the one before it was at work, or being freed */
+        tg_client_stop(client);
 }
 
 void cli_stop_nothing_on_signal(void)

@@ -16,7 +16,7 @@ void cli_stop_router_on_signal(tg_router *router, bool reloads);
 /* The signal interrupts a question on the terminal, too. */
 void cli_stop_client_on_signal(tg_client *client);
 
-/* Before the router or the client is freed. */
+/* Before the router or the client is freed. A first signal after this lets the exit go on. */
 void cli_stop_nothing_on_signal(void);
 
 /* Reports the error, and returns the exit code: after a signal, 128 plus its number. */

@@ -2,13 +2,16 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
+import net from 'node:net';
 import { join } from 'node:path';
+import { text as readAll } from 'node:stream/consumers';
 import test from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 import rhea from 'rhea';
 
 import {
-  binary, certificates, freePort, httpService, run, start, tempDir,
+  binary, certificates, freePort, fullPipe, httpService, run, start, tempDir,
 } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 
@@ -19,7 +22,7 @@ const words = (line) => line.split(' ').filter(Boolean);
 async function broker(t, tls) {
   const container = rhea.create_container();
   container.sasl_server_mechanisms.enable_plain((user, password) => user === 'app' && password === SECRET);
-  const self = { accepted: 0 };
+  const self = { accepted: 0, connections: 0 };
   let sent = false;
   container.on('sender_open', ({ sender }) => {
     if (sender.source.address === 'orders') sender.set_source(sender.source);
@@ -36,6 +39,7 @@ async function broker(t, tls) {
     port: 0,
     ...(tls && { transport: 'tls', key: tls.key, cert: tls.cert }),
   });
+  server.on('connection', () => self.connections++);
   t.after(() => server.close());
   await once(server, 'listening');
   self.url = (login = `app:${SECRET}@`) =>
@@ -197,6 +201,19 @@ for (const [name, flags, signals, status] of [
     assert.equal(source.accepted, 0);
   });
 }
+
+test('a first signal that meets it on its way out leaves it its error and exit code', async (t) => {
+  const source = await broker(t);
+  const { reader, via } = fullPipe(); // which keeps it on its way out
+  const line = `run --url ${source.url('app:wrong@')} --source orders --handler accept`;
+  const receiver = start(t, '/bin/sh', [...via.slice(1), binary('tripgate'), ...words(line)]);
+  await receiver.until(() => source.connections > 0);
+  await sleep(2000);
+  receiver.signal('SIGTERM');
+  await sleep(100);
+  assert.match(await readAll(new net.Socket({ fd: reader, writable: false })), /^tripgate: .*password/m);
+  assert.equal(await receiver.exited(), 1);
+});
 
 test("a secret's variable does not stay in the process's environment", async (t) => {
   const source = await broker(t);

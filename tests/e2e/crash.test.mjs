@@ -2,9 +2,8 @@
 // dead-lettered. TRIPGATE_CRASH=long gives the long form; see docs/testing.md.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { closeSync, constants, openSync, readlinkSync, writeSync } from 'node:fs';
+import { closeSync, readlinkSync } from 'node:fs';
 import net from 'node:net';
-import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 
@@ -13,7 +12,7 @@ import { Figures } from './crash/figures.mjs';
 import { namespace, withoutNamespaces } from './crash/namespace.mjs';
 import { messagesFor, scene } from './crash/scene.mjs';
 import { soak, SOAK_MESSAGES } from './crash/soak.mjs';
-import { binary, httpService, skipUnless, start, tempDir, waitFor } from './harness/index.mjs';
+import { binary, fullPipe, httpService, skipUnless, start, waitFor } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 import { rabbitMq, withoutRabbitMq } from './harness/rabbitmq.mjs';
 import { ioSkips } from './harness/rhea.mjs';
@@ -25,19 +24,6 @@ const KILLS = long ? 200 : 5;
 const RESTARTS = long ? ['SIGKILL', 'SIGTERM', 'SIGKILL'] : ['SIGKILL'];
 const KILLING = `${KILLS} times kill -9`;
 const figures = new Figures([...Object.keys(bundledBrokers), 'RabbitMQ 4.2', 'RabbitMQ 3.10']);
-
-/** A named pipe with no room left: {reader, via}, where `via` sends standard error into it. */
-function fullPipe() {
-  const path = join(tempDir(), 'log');
-  execFileSync('mkfifo', [path]);
-  const reader = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
-  const writer = openSync(path, constants.O_WRONLY | constants.O_NONBLOCK);
-  assert.throws(() => {
-    for (;;) writeSync(writer, '\n'.repeat(4096));
-  }, /EAGAIN/);
-  closeSync(writer);
-  return { reader, via: ['sh', '-c', 'exec "$@" 2>"$0"', path] };
-}
 
 /** Gives the receiver plenty to log: failed calls, an open circuit and a lost connection. */
 async function makeNoise(s) {

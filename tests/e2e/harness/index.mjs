@@ -2,4 +2,4 @@
 export { certificates } from './certificates.mjs';
 export { freePort, httpService, tcpRelay } from './network.mjs';
 export { binary, run, start, withOverrides } from './process.mjs';
-export { skipUnless, tempDir, waitFor } from './support.mjs';
+export { fullPipe, skipUnless, tempDir, waitFor } from './support.mjs';

@@ -1,4 +1,6 @@
-import { mkdtempSync, rmSync } from 'node:fs';
+import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import { closeSync, constants, mkdtempSync, openSync, rmSync, writeSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -34,4 +36,17 @@ export function tempDir() {
 export function skipUnless(available, reason) {
   if (!available && process.env.CI === 'true') throw new Error(`CI may not skip: ${reason}`);
   return available ? false : reason;
+}
+
+/** A named pipe with no room left: {reader, via}, where `via` sends standard error into it. */
+export function fullPipe() {
+  const path = join(tempDir(), 'log');
+  execFileSync('mkfifo', [path]);
+  const reader = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  const writer = openSync(path, constants.O_WRONLY | constants.O_NONBLOCK);
+  assert.throws(() => {
+    for (;;) writeSync(writer, '\n'.repeat(4096));
+  }, /EAGAIN/);
+  closeSync(writer);
+  return { reader, via: ['sh', '-c', 'exec "$@" 2>"$0"', path] };
 }
