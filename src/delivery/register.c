@@ -192,12 +192,15 @@ bool tg_register_recall(tg_register *self, tg_history *history)
 {
     pthread_mutex_lock(&self->lock);
     entry *found = find(self, history->key);
-    const bool knows = found && found->history.failures == history->failures &&
-                       found->history.last_failed_ms == history->last_failed_ms;
+    const tg_history *own = found ? &found->history : NULL;
+    const bool knows =
+        own && own->failures == history->failures && own->last_failed_ms == history->last_failed_ms;
     if (knows) {
-        history->kept = found->history.kept;
-        history->failed_ns = found->history.failed_ns;
-        history->counted_as = found->history.counted_as;
+        history->kept = own->kept;
+        history->failed_ns = own->failed_ns;
+        history->counted_as = own->counted_as;
+    } else if (own && own->failures > 0 && own->first_failed_ms == history->first_failed_ms) {
+        history->earlier_failed_ns = own->failed_ns;
     }
     if (found) {
         found->message.place = TG_PLACE_MEMORY;

@@ -32,7 +32,8 @@ void tg_register_note_away(tg_register *self, uint64_t key, uint64_t due_ns);
 /* TG_NEVER while it is not. */
 void tg_register_note_receiving_since(tg_register *self, uint64_t since_ns);
 
-/* Completes a copy's history with what only this process knows; false if it knows nothing. */
+/* Completes a copy's history with what only this process knows. False if its last failure was not
+ * here. */
 bool tg_register_recall(tg_register *self, tg_history *history);
 
 /* Fills in the status's fields about kept messages. */

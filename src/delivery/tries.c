@@ -16,12 +16,13 @@
 #include <stdlib.h>
 
 #define AGE_SAMPLE_NS TG_MILLISECOND
+#define SUCCESS_SAMPLE_NS (5 * TG_MILLISECOND)
 
 struct tg_tries {
     tg_caller caller;
     tg_shard *shard; /* NULL with `breaker off` */
     tg_list running;
-    uint64_t next_age_ns;
+    uint64_t next_age_ns, next_success_ns; /* when each is sampled again */
 };
 
 /* Asks the rate limit and the breaker. After a refusal the caller need not poll: the processor is
@@ -70,6 +71,14 @@ static TG_APART void note_success(tg_held *held)
         tg_team_announce_rise(context->team, &context->team->comebacks);
 }
 
+static TG_COLD void sample_success(const tg_held *held)
+{
+    const tg_context *context = held->context;
+    context->tries->next_success_ns = context->policy_time->now_ns + SUCCESS_SAMPLE_NS;
+    tg_evidence_sample_success(context->team->evidence, context->core, tg_held_kind(held),
+                               held->ticket.admitted_ns);
+}
+
 static void succeeded(tg_held *held, tg_verdict verdict)
 {
     const tg_context *context = held->context;
@@ -77,6 +86,8 @@ static void succeeded(tg_held *held, tg_verdict verdict)
     const uint64_t now_ns = context->policy_time->now_ns;
     if (TG_UNLIKELY(tg_evidence_is_wanted(context->team->evidence, now_ns)))
         note_success(held);
+    if (TG_UNLIKELY(now_ns >= context->tries->next_success_ns))
+        sample_success(held);
     if (shard && TG_UNLIKELY(!tg_shard_try_success(shard, &held->ticket, now_ns)))
         record(held, TG_OUTCOME_SUCCESS, verdict);
 }

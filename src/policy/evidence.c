@@ -9,6 +9,8 @@
 enum {
     WAYS = 8, /* places in the table where one kind may be */
     DOWN_AFTER = 10,
+    SAMPLES = 64, /* on each core; a further kind's replaces another's */
+    SAMPLE_MS_BITS = 40,
 };
 
 /* One core's. It has one writer and publishes no other memory, so it is used relaxed. */
@@ -17,6 +19,12 @@ typedef struct success_tally {
     _Atomic uint64_t ended_ns, fresh_ns, fresh_count;
     _Atomic uint64_t resumed_ns; /* the first after a window without any */
 } success_tally;
+
+/* Likewise. So that none can be read half written, each is one word: the top of a kind's hash, and
+ * the millisecond in which its call began. */
+typedef struct success_samples {
+    _Alignas(TG_CACHE_LINE) _Atomic uint64_t words[SAMPLES];
+} success_samples;
 
 /* The tallies of all cores together. */
 typedef struct successes {
@@ -56,6 +64,7 @@ typedef struct kind_record {
 struct tg_evidence {
     tg_evidence_config config;
     success_tally *tallies; /* of all kinds */
+    success_samples *samples;
     _Atomic uint64_t wanted_since_ns, wanted_until_ns;
     _Atomic(kind_record *) shared; /* for the kinds that found no place */
     _Atomic(kind_record *) kinds[TG_KINDS_MAX];
@@ -73,6 +82,7 @@ tg_evidence *tg_evidence_new(const tg_evidence_config *config)
     tg_evidence *evidence = tg_calloc_aligned(1, sizeof *evidence);
     evidence->config = *config;
     evidence->tallies = tg_calloc_aligned(config->cores, sizeof(success_tally));
+    evidence->samples = tg_calloc_aligned(config->cores, sizeof(success_samples));
     pthread_mutex_init(&evidence->lock, NULL);
     return evidence;
 }
@@ -83,6 +93,7 @@ void tg_evidence_free(tg_evidence *evidence)
         free(evidence->kinds[i]);
     free(evidence->shared);
     free(evidence->tallies);
+    free(evidence->samples);
     pthread_mutex_destroy(&evidence->lock);
     free(evidence);
 }
@@ -194,6 +205,31 @@ bool tg_evidence_note_success(tg_evidence *evidence, unsigned core, tg_success s
         return false;
     tally(&kind->tallies[core], &success, evidence->config.window_ns);
     return LOAD(kind->has_long_streak) && atomic_exchange(&kind->has_long_streak, false);
+}
+
+static uint64_t sample_tag(uint64_t kind_hash)
+{
+    return kind_hash >> SAMPLE_MS_BITS << SAMPLE_MS_BITS;
+}
+
+void tg_evidence_sample_success(tg_evidence *evidence, unsigned core, uint64_t kind_hash,
+                                uint64_t began_ns)
+{
+    const uint64_t began_ms = began_ns / TG_MILLISECOND; /* which fits for 34 years */
+    if (sample_tag(began_ms) == 0)
+        STORE(evidence->samples[core].words[kind_hash % SAMPLES], sample_tag(kind_hash) | began_ms);
+}
+
+/* When the latest sampled success of the kind began; 0 if there is none. */
+static uint64_t sampled_ns(const tg_evidence *evidence, uint64_t kind_hash)
+{
+    uint64_t latest_ms = 0;
+    for (unsigned core = 0; core < evidence->config.cores; core++) {
+        const uint64_t word = LOAD(evidence->samples[core].words[kind_hash % SAMPLES]);
+        if (sample_tag(word) == sample_tag(kind_hash))
+            latest_ms = TG_MAX(latest_ms, word - sample_tag(word));
+    }
+    return latest_ms * TG_MILLISECOND;
 }
 
 uint64_t tg_evidence_last_success_ns(const tg_evidence *evidence)
@@ -332,6 +368,8 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
                             !tg_wellness_is_known(&failures->wellness, fresh_of(own));
     const uint64_t since_ns = succeeding_since_ns(evidence, now_ns);
     const uint64_t lately_ns = now_ns - TG_MIN(evidence->config.memory_ns, now_ns);
+    const uint64_t sample_ns = sampled_ns(evidence, kind_hash);
+    const uint64_t success_ns = TG_MAX(own.began_ns, sample_ns);
     look_at_wellness(failures, own, now_ns);
     const tg_facts facts = {
         .kind_is_well = !was_unwell &&
@@ -340,8 +378,10 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
         .cut_off_ns = evidence->cut_off_ns,
         .many_are_spared =
             count_latest_others(&failures->latest_spared, history->key, lately_ns) > TG_FEW,
-        .kind_succeeded_since = own.began_ns > history->failed_ns,
-        .any_succeeded_since = all.began_ns > history->failed_ns,
+        .kind_succeeded_since = success_ns > history->failed_ns,
+        .any_succeeded_since = TG_MAX(all.began_ns, sample_ns) > history->failed_ns,
+        .kind_succeeded_earlier =
+            history->earlier_failed_ns != 0 && success_ns > history->earlier_failed_ns,
         .others_succeed = since_ns != TG_NEVER,
         .succeeding_since_ns = since_ns,
         .many_fail = count_latest_others(&failures->latest, history->key, own.began_ns) > TG_FEW,

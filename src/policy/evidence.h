@@ -1,9 +1,10 @@
 /* What has lately succeeded and failed, for each kind of message. A kind is known by a hash.
  *
- * Every question here is about the time since some failure. So nothing is noted until there has
- * been one, and only kinds that have had one are tracked. A success then writes to its own core's
- * counters; failures and questions take a lock and merge those. Any thread, each with its own core
- * number. Times are monotonic, and on one core those of a success and a failure must differ. */
+ * Every question here is about the time since some failure. So only a sample of successes is noted
+ * until there has been one, and only kinds that have had one are tracked. A success then writes to
+ * its own core's counters; failures and questions take a lock and merge those. Any thread, each
+ * with its own core number. Times are monotonic, and on one core those of a success and a failure
+ * must differ. */
 #ifndef TG_POLICY_EVIDENCE_H
 #define TG_POLICY_EVIDENCE_H
 
@@ -37,6 +38,11 @@ typedef struct tg_success {
 /* True if it brings back a kind that may have been down. */
 bool tg_evidence_note_success(tg_evidence *evidence, unsigned core, tg_success success);
 
+/* For a success now and then, whether or not evidence is wanted: it may be the witness of a message
+ * that has failed in another process, and whose copy has yet to come here. */
+void tg_evidence_sample_success(tg_evidence *evidence, unsigned core, uint64_t kind_hash,
+                                uint64_t began_ns);
+
 /* When a call last succeeded, or else when successes began to be noted. */
 uint64_t tg_evidence_last_success_ns(const tg_evidence *evidence);
 
@@ -66,6 +72,7 @@ typedef struct tg_facts {
     bool many_are_spared;  /* more than TG_FEW sessions of its kind, lately: see session_run.h */
     /* A call that began after the message's last failure has succeeded. */
     bool kind_succeeded_since, any_succeeded_since;
+    bool kind_succeeded_earlier;  /* likewise, after its `earlier_failed_ns` */
     bool others_succeed;          /* within the last window */
     uint64_t succeeding_since_ns; /* with no gap longer than that */
     /* More than TG_FEW others of its kind have failed since the last call to succeed began. */

@@ -25,9 +25,10 @@ typedef struct tg_history {
 
     /* These hold only within one process. */
     tg_kept kept;
-    uint64_t failed_ns;  /* its last failure, or when it stepped aside, on the monotonic clock */
-    uint64_t counted_as; /* which of its kind's fresh failures it was, from 1; else 0 */
-    uint64_t spared_until_ns; /* it spends no attempt before then: see policy/session_run.h */
+    uint64_t failed_ns; /* its last failure, or when it stepped aside, on the monotonic clock */
+    uint64_t earlier_failed_ns; /* its last failure here, if it has failed elsewhere since; or 0 */
+    uint64_t counted_as;        /* which of its kind's fresh failures it was, from 1; else 0 */
+    uint64_t spared_until_ns;   /* it spends no attempt before then: see policy/session_run.h */
 } tg_history;
 
 static inline bool tg_history_is_fresh(const tg_history *history)

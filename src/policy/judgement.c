@@ -44,7 +44,7 @@ void tg_history_learn(tg_history *history, const tg_facts *facts)
 {
     if (history->failures == 0)
         return;
-    history->witnessed |= facts->kind_succeeded_since;
+    history->witnessed |= facts->kind_succeeded_since || facts->kind_succeeded_earlier;
     history->aside |= facts->any_succeeded_since;
 }
 

@@ -25,7 +25,7 @@ class Bug(NamedTuple):
 JUDGEMENT = "src/policy/judgement.c"
 BUGS = [
     Bug("evidence: a message is dead-lettered with no witness", JUDGEMENT,
-        "    history->witnessed |= facts->kind_succeeded_since;", "    history->witnessed = true;"),
+        "witnessed |= facts->kind_succeeded_since ||", "witnessed = true ||"),
     Bug("evidence: every retry verdict spends an attempt", JUDGEMENT,
         "is_strict ? TG_KEPT_NOT : excuse_for(history, failure)", "TG_KEPT_NOT"),
     Bug("evidence: \"unavailable\" spends an attempt", "src/delivery/verdict.c",

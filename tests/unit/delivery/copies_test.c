@@ -1,6 +1,7 @@
 /* The one way to move a message: for a retry, against wear, and for room. */
 #include "brokers/broker.h"
 #include "brokers/copy.h"
+#include "policy/judgement.h"
 #include "support/rig.h"
 
 #include <criterion/criterion.h>
@@ -65,6 +66,52 @@ Test(copies, one_of_the_first_release_keeps_its_id_its_attempts_and_its_age)
         cr_assert_eq(rig->messages[0].calls, cases[i].calls);
         rig_free(rig);
     }
+}
+
+Test(copies, one_finds_its_witness_in_a_process_where_nothing_has_failed)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_QUEUE, .options = "retry-delay=30s"});
+    rig_publish(rig, 1, 0);
+    rig->messages[0].poison = true;
+    rig_run(rig, TG_SECOND);
+    rig_restart(rig);
+    rig_publish(rig, 1, 0);
+    rig_run(rig, HOUR);
+    cr_assert_eq(rig->dead, 1);
+    cr_assert_eq(rig->messages[0].calls, 5);
+    rig_free(rig);
+}
+
+/* A process fails a message, and may then have a success. The copy that comes back to it says that
+ * another process has failed it too, a minute later. */
+static bool is_witnessed_on_return(bool has_success, int64_t first_failed_ms)
+{
+    static const tg_held_message message = {"m", "", "work", "work", "", .place = TG_PLACE_MEMORY};
+    tg_register *kept = tg_register_new();
+    tg_evidence *evidence = tg_evidence_new(&(tg_evidence_config){1, TG_MINUTE, 1, HOUR, HOUR});
+    tg_history here = {.key = 1, .first_failed_ms = 1000, .failed_ns = TG_SECOND};
+    (void)tg_evidence_note_failure(evidence, 1, &here, TG_FAILURE_RETRY, TG_SECOND);
+    here.failures = 1;
+    tg_register_enter(kept, &message, &here, false, TG_SECOND);
+    if (has_success)
+        (void)tg_evidence_note_success(evidence, 0,
+                                       (tg_success){1, 2 * TG_SECOND, 3 * TG_SECOND, true});
+
+    tg_history copy = {.key = 1, .failures = 2, .first_failed_ms = first_failed_ms};
+    cr_assert_not(tg_register_recall(kept, &copy));
+    copy.failed_ns = TG_MINUTE;
+    const tg_facts facts = tg_evidence_about(evidence, 1, &copy, 2 * TG_MINUTE);
+    tg_history_learn(&copy, &facts);
+    tg_evidence_free(evidence);
+    tg_register_free(kept);
+    return copy.witnessed;
+}
+
+Test(copies, one_that_has_since_failed_elsewhere_still_finds_its_witness_here)
+{
+    cr_assert(is_witnessed_on_return(true, 1000));
+    cr_assert_not(is_witnessed_on_return(false, 1000));
+    cr_assert_not(is_witnessed_on_return(true, 50000), "it has only the same key");
 }
 
 /* The process restarts with its messages in hand; on Service Bus, after their locks have run out.

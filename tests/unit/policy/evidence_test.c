@@ -126,6 +126,17 @@ Test(evidence, says_what_has_happened_beside_a_message)
     }
 }
 
+Test(evidence, a_sampled_success_speaks_only_for_its_kind_and_for_earlier_failures)
+{
+    const uint64_t kind = UINT64_C(1) << 63, rival = kind >> 1; /* which have the same place */
+    const tg_history earlier = {.failures = 1, .failed_ns = TG_SECOND};
+    const tg_history later = {.failures = 1, .failed_ns = 2 * TG_SECOND + 2};
+    tg_evidence_sample_success(evidence, CORES - 1, kind, 2 * TG_SECOND + 1);
+    cr_assert(tg_evidence_about(evidence, kind, &earlier, TG_MINUTE).kind_succeeded_since);
+    cr_assert_not(tg_evidence_about(evidence, kind, &later, TG_MINUTE).kind_succeeded_since);
+    cr_assert_not(tg_evidence_about(evidence, rival, &earlier, TG_MINUTE).kind_succeeded_since);
+}
+
 Test(evidence, a_kind_is_down_after_ten_failures_while_another_succeeds)
 {
     static const struct {
