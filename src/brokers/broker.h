@@ -145,14 +145,20 @@ static inline tg_bytes tg_broker_link_name(const tg_broker_link *link)
     return link->amqp ? tg_amqp_link_name(link->amqp) : (tg_bytes){0};
 }
 
-/* Whether the lock that the message is under, its own or its session's, holds, and the session
- * may go on: its state is at hand, and no settlement of an earlier message is in doubt. */
+/* Whether the lock that the message is under, its own or its session's, holds. A settlement that
+ * has to go round a session's link puts that in doubt. */
+static inline bool tg_receipt_is_locked(const tg_receipt *receipt, uint64_t now_ns)
+{
+    const tg_broker_link *link = receipt->lock.link;
+    return link->is_session ? link->lock.expires_ns > now_ns && link->requests == 0
+                            : receipt->lock.expires_ns > now_ns;
+}
+
+/* And whether its session's state is at hand. */
 static inline bool tg_receipt_is_usable(const tg_receipt *receipt, uint64_t now_ns)
 {
     const tg_broker_link *link = receipt->lock.link;
-    return link->is_session
-               ? link->lock.expires_ns > now_ns && !link->state_read && link->requests == 0
-               : receipt->lock.expires_ns > now_ns;
+    return tg_receipt_is_locked(receipt, now_ns) && !(link->is_session && link->state_read);
 }
 
 /* The same for every delivery of a message, but not for its copies. 0 if the broker does not number

@@ -278,7 +278,7 @@ static bool settle(tg_receipt *receipt, tg_amqp_state state, const tg_message *m
     if (TG_UNLIKELY(state == TG_AMQP_RELEASED)) {
         receipt->charges = charged(message);
         if (receipt->sequence_number != 0 && link->is_open &&
-            tg_receipt_is_usable(receipt, link->entity->locks.sched->now_ns))
+            tg_receipt_is_locked(receipt, link->entity->locks.sched->now_ns))
             tg_release_watch_note(link->entity->releases, tg_receipt_key(receipt),
                                   receipt->charges);
         if (link->is_session || !link->is_open) /* the detach does it, or the lock runs out */

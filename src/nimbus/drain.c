@@ -233,6 +233,29 @@ void tg_nimbus_drain_request(tg_nimbus_job *job)
                                               .done = schedule_backstop_if_wanted});
 }
 
+static void ignore_outcome(void *context, const tg_error *error)
+{
+    (void)context;
+    (void)error;
+}
+
+/* A request that keeps losing its lock ends as a dead letter, and nothing tells which delivery was
+ * its last. So from the second on, the session's holder is woken in its place. */
+void tg_nimbus_drain_make_up_for_loss(tg_nimbus_job *job)
+{
+    tg_nimbus *nimbus = job->nimbus;
+    const tg_message *message = &job->delivery->message;
+    if (tg_stage_side_of(job->delivery) != &nimbus->requests || !message->encoded.data ||
+        job->in.session_id.len == 0 || tg_stage_is_stopping(&nimbus->stage) ||
+        tg_message_field(message, TG_FIELD_DELIVERY_COUNT).as.u64 == 0)
+        return;
+    tg_buf wake = {0};
+    job->backstop = 0; /* which must not be cancelled, as its drain may be unfinished */
+    tg_nimbus_write(job, TG_DO_WAKE, &wake);
+    (void)tg_amqp_sender_send(nimbus->topic, &wake, ignore_outcome, NULL);
+    tg_buf_fini(&wake);
+}
+
 static bool note_position(tg_nimbus_job *job, const tg_nimbus_inbound *parked)
 {
     tg_buf_append(&job->drain->positions,

@@ -202,6 +202,8 @@ void tg_nimbus_drain_unless_blocked(tg_nimbus_job *job);
 void tg_nimbus_drain_event(tg_nimbus_job *job, tg_side *side);
 /* Just before such an event is settled. */
 void tg_nimbus_drain_advance(tg_nimbus_job *job);
+/* The broker has taken the job's message back, and it is ending. */
+void tg_nimbus_drain_make_up_for_loss(tg_nimbus_job *job);
 /* A job that has a drain is ending. */
 void tg_nimbus_drain_leave(tg_nimbus_job *job);
 /* Those whose sides the processor has closed. */

@@ -106,7 +106,8 @@ static void ended(tg_stage *stage, tg_delivery *delivery, tg_fate fate)
 {
     tg_nimbus *nimbus = TG_CONTAINER_OF(stage, tg_nimbus, stage);
     tg_nimbus_job *job = *tg_stage_data(delivery);
-    (void)fate;
+    if (fate == TG_FATE_LOST)
+        tg_nimbus_drain_make_up_for_loss(job);
     tg_timer_cancel(stage->host.policy_time, &job->timer);
     if (job->send)
         tg_amqp_send_cancel(job->send);

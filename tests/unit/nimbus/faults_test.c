@@ -198,6 +198,50 @@ Test(faults, a_replay_ends_though_the_broker_never_grants_an_empty_session)
     fixture_free(self);
 }
 
+/* At some of these steps the event has arrived, and its session's state has not. */
+Test(faults, a_charge_for_closing_a_session_is_noticed_whenever_it_closes)
+{
+    unsigned charged = 0;
+    for (unsigned steps = 0; steps < 40; steps++) {
+        fixture *self = fixture_new((rig_config){.switches.session_close_counts = true});
+        test_rig *rig = self->rig;
+        send_all(self, "a1");
+        RIG_RUN_UNTIL(rig, rig->team->seats[0].stats.received > 0, TG_SECOND);
+        rig_run(rig, steps * 20 * TG_MICROSECOND);
+        rig_set_paused(rig, true);
+        rig_run(rig, TG_SECOND);
+        rig_set_paused(rig, false);
+        settle(self);
+        const bool was_charged = rig_broker_stats(rig)->fates[BROKER_RETURNED] > 0;
+        cr_assert_eq(rig_logged(rig, "hand_back_counts"), was_charged, "step %u", steps);
+        charged += was_charged;
+        fixture_free(self);
+    }
+    cr_assert_gt(charged, 0);
+}
+
+/* A partitioned entity gets credit for 16 at once, so it delivers the request to the stalled
+ * connection again each time that its lock runs out. */
+Test(faults, a_stall_that_wears_out_a_request_to_drain_strands_nothing)
+{
+    fixture *self = fixture_new((rig_config){
+        .cores = 2, .entity.lock_duration_ns = 5 * TG_SECOND, .switches.partitioned = true});
+    test_rig *rig = self->rig;
+    script(self, "a1", "h");
+    script(self, "b1", "h");
+    send_all(self, "a1 a2 b1 b2 Skip:a1");
+    rig_run(rig, 5 * TG_SECOND);
+    cr_assert_str_eq(self->handled.data, "a2 ");
+    wire_stall(&rig->cores[0].wire, 55 * TG_SECOND, 0);
+    send_as(self, "ProcessDeferredRequest", "b1", NULL,
+            (tg_map_edit[]){property("To", "DeferredProcessor")}, 1);
+    plant_state(self, "b", "{\"DeferredCount\":1,\"NextDeferralSequence\":1}");
+    RIG_RUN_UNTIL(rig, strstr(self->handled.data, "b2"), 5 * TG_MINUTE);
+    cr_assert_eq(
+        broker_entity_stats(entity(self, "DeferredProcessor"))->fates[BROKER_DEAD_LETTERED], 1);
+    fixture_free(self);
+}
+
 Test(faults, a_replay_needs_neither_a_long_turn_nor_room_in_the_buffer)
 {
     static const char *const options[] = {"concurrency=1 session-turn=1",
