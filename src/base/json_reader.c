@@ -1,6 +1,9 @@
 #include "base/json_reader.h"
 
-#include <endian.h>
+#include "base/inlining.h"
+#include "base/simd.h"
+#include "base/utf8.h"
+
 #include <openssl/asn1.h>
 
 enum {
@@ -8,9 +11,15 @@ enum {
     LOW_SURROGATE = 0xdc00,
     SURROGATE_MASK = 0xfc00,
     REPLACEMENT_CHARACTER = 0xfffd,
+    UNIT_LENGTH = sizeof "\\u0000" - 1,
+    WINDOW = 64, /* the bits of tg_json.stops */
 };
 
-static void fail(tg_json *json, tg_json_fault fault)
+static const char escapes[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+                                  ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
+
+/* Every step that takes the reader is TG_HOT, so that tg_json_skip() can keep it in registers. */
+static TG_HOT void fail(tg_json *json, tg_json_fault fault)
 {
     if (json->fault == TG_JSON_FINE)
         json->fault = fault;
@@ -18,7 +27,7 @@ static void fail(tg_json *json, tg_json_fault fault)
 }
 
 /* The next character that is no white space; 0 at the end. */
-static inline char peek(tg_json *json)
+static TG_HOT char peek(tg_json *json)
 {
     for (; json->at < json->end; json->at++) {
         const char next = *json->at;
@@ -28,14 +37,15 @@ static inline char peek(tg_json *json)
     return 0;
 }
 
-static inline bool take(tg_json *json, char wanted)
+static TG_HOT bool take(tg_json *json, char wanted)
 {
-    const bool found = peek(json) == wanted;
-    json->at += found;
-    return found;
+    if (peek(json) != wanted)
+        return false;
+    json->at++;
+    return true;
 }
 
-static bool take_word(tg_json *json, tg_bytes word)
+static TG_HOT bool take_word(tg_json *json, tg_bytes word)
 {
     const bool found =
         (size_t)(json->end - json->at) >= word.len && memcmp(json->at, word.data, word.len) == 0;
@@ -46,8 +56,8 @@ static bool take_word(tg_json *json, tg_bytes word)
 tg_json tg_json_of(tg_bytes text)
 {
     const char *start = text.data ? text.data : "";
-    tg_json json = {.at = start, .end = start + text.len};
-    (void)take_word(&json, TG_LITERAL("\xef\xbb\xbf"));
+    tg_json json = {.at = start, .end = start + text.len, .window = start};
+    (void)take_word(&json, TG_LITERAL(TG_BYTE_ORDER_MARK));
     return json;
 }
 
@@ -56,104 +66,75 @@ bool tg_json_is_next(tg_json *json, char first)
     return peek(json) == first;
 }
 
-/* How many of the eight bytes at `at` come before a quote, a backslash or a control character. */
-static inline size_t count_plain(const char *at)
+/* A bit for each quote, backslash and control character among the WINDOW bytes at `at`. The end of
+ * the text counts as one. */
+static uint64_t stops_from(const char *at, const char *end)
 {
-    const uint64_t ones = UINT64_C(0x0101010101010101);
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    word = le64toh(word);
-    /* A byte that is smaller than what is subtracted from it borrows, which sets its top bit. */
-    const uint64_t borrows =
-        (word - ones * ' ') | ((word ^ ones * '"') - ones) | ((word ^ ones * '\\') - ones);
-    const uint64_t stops = borrows & ~word & ones * 0x80;
-    return stops ? (size_t)__builtin_ctzll(stops) / 8 : sizeof word;
+    char padded[WINDOW];
+    if (TG_UNLIKELY(end - at < WINDOW))
+        at = memcpy(memset(padded, 0, WINDOW), at, (size_t)(end - at));
+    uint64_t stops = 0;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < WINDOW; i += TG_BLOCK) {
+        const tg_block bytes = tg_block_at(at + i);
+        const tg_block is_control = (bytes & -' ') == 0;
+        stops |= (uint64_t)tg_block_top_bits(is_control | (bytes == '"') | (bytes == '\\')) << i;
+    }
+    return stops;
 }
 
-/* Reads \uXXXX; -1 if that is not what comes next. */
-static int32_t take_unit(tg_json *json)
+/* Strings are mostly short, so one look at a window of the text serves several. */
+static TG_HOT void pass_plain_text(tg_json *json)
 {
-    if (json->end - json->at < 6 || json->at[0] != '\\' || json->at[1] != 'u')
+    const size_t offset = (size_t)(json->at - json->window);
+    uint64_t stops = offset < WINDOW ? json->stops >> offset : 0;
+    while (stops == 0) {
+        json->window = json->at;
+        json->stops = stops = stops_from(json->at, json->end);
+        if (stops == 0)
+            json->at += WINDOW;
+    }
+    json->at += __builtin_ctzll(stops);
+}
+
+/* The value of the \uXXXX at `at`; -1 if that is not what is there. */
+static int32_t unit_at(const char *at, const char *end)
+{
+    if (end - at < UNIT_LENGTH || at[0] != '\\' || at[1] != 'u')
         return -1;
     int32_t unit = 0;
-    for (size_t i = 2; i < 6; i++) {
-        const char digit = json->at[i];
-        const int letter = digit | 0x20;
-        if (digit >= '0' && digit <= '9')
-            unit = unit * 16 + digit - '0';
+    for (size_t i = 2; i < UNIT_LENGTH; i++) {
+        const int letter = at[i] | 0x20;
+        if (at[i] >= '0' && at[i] <= '9')
+            unit = unit * 16 + at[i] - '0';
         else if (letter >= 'a' && letter <= 'f')
             unit = unit * 16 + letter - 'a' + 10;
         else
             return -1;
     }
-    json->at += 6;
     return unit;
 }
 
-/* Half a surrogate pair becomes U+FFFD, as in .NET. */
-static int32_t take_code_point(tg_json *json)
+/* From just past the opening quote. */
+static TG_HOT void skip_string(tg_json *json)
 {
-    const int32_t unit = take_unit(json);
-    if (unit < HIGH_SURROGATE || unit > 0xdfff)
-        return unit;
-    tg_json ahead = *json;
-    const int32_t low = take_unit(&ahead);
-    if (unit >= LOW_SURROGATE || (low & SURROGATE_MASK) != LOW_SURROGATE)
-        return REPLACEMENT_CHARACTER;
-    *json = ahead;
-    return 0x10000 + ((unit - HIGH_SURROGATE) << 10) + (low - LOW_SURROGATE);
-}
-
-/* Reads a string from just past its opening quote. With `decodes`, the text is written to `out`,
- * which has room for all the remaining input, and its end is returned. */
-static inline __attribute__((always_inline)) char *scan_string(tg_json *json, bool decodes,
-                                                               char *out)
-{
-    static const char escapes[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
-                                      ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
-    const char *at = json->at;
-    const char *const end = json->end;
-    while (at < end) {
-        if (TG_LIKELY(end - at > 8)) {
-            const size_t plain = count_plain(at);
-            if (decodes)
-                out = (char *)memcpy(out, at, 8) + plain;
-            at += plain;
-            if (plain == 8)
-                continue;
+    for (pass_plain_text(json); json->at < json->end; pass_plain_text(json)) {
+        const char *stop = json->at;
+        if (TG_LIKELY(*stop == '"')) {
+            json->at++;
+            return;
         }
-        char next = *at++;
-        if (next == '"') {
-            json->at = at;
-            return out;
-        }
-        if (next == '\\' && at < end && escapes[(uint8_t)*at]) {
-            next = escapes[(uint8_t)*at++];
-        } else if (next == '\\') {
-            json->at = at - 1;
-            const int32_t point = take_code_point(json);
-            if (point < 0)
-                break;
-            if (decodes)
-                out += UTF8_putc((uint8_t *)out, 4, (unsigned long)point);
-            at = json->at;
-            continue;
-        } else if ((uint8_t)next < ' ') {
+        if (*stop == '\\' && json->end - stop > 1 && escapes[(uint8_t)stop[1]])
+            json->at += 2;
+        else if (unit_at(stop, json->end) >= 0)
+            json->at += UNIT_LENGTH;
+        else
             break;
-        }
-        if (decodes)
-            *out++ = next;
     }
     fail(json, TG_JSON_MALFORMED);
-    return out;
 }
 
-static void skip_string(tg_json *json)
-{
-    (void)scan_string(json, false, NULL);
-}
-
-static bool take_digits(tg_json *json)
+static TG_HOT bool take_digits(tg_json *json)
 {
     const char *start = json->at;
     while (json->at < json->end && *json->at >= '0' && *json->at <= '9')
@@ -161,14 +142,15 @@ static bool take_digits(tg_json *json)
     return json->at > start;
 }
 
-static bool take_either(tg_json *json, char one, char other)
+static TG_HOT bool take_either(tg_json *json, char one, char other)
 {
-    const bool found = json->at < json->end && (*json->at == one || *json->at == other);
-    json->at += found;
-    return found;
+    if (json->at == json->end || (*json->at != one && *json->at != other))
+        return false;
+    json->at++;
+    return true;
 }
 
-static bool take_number(tg_json *json)
+static TG_HOT bool take_number(tg_json *json)
 {
     (void)take_either(json, '-', '-');
     if (!take_either(json, '0', '0') && !take_digits(json))
@@ -181,7 +163,7 @@ static bool take_number(tg_json *json)
     return take_digits(json);
 }
 
-static void descend(tg_json *json)
+static TG_HOT void descend(tg_json *json)
 {
     json->just_entered = true;
     if (++json->depth > TG_JSON_DEPTH_MAX)
@@ -189,7 +171,7 @@ static void descend(tg_json *json)
 }
 
 /* False at the container's end, which it leaves. */
-static inline bool has_more(tg_json *json, char closer)
+static TG_HOT bool has_more(tg_json *json, char closer)
 {
     const bool is_first = json->just_entered;
     json->just_entered = false;
@@ -202,7 +184,7 @@ static inline bool has_more(tg_json *json, char closer)
     return json->fault == TG_JSON_FINE;
 }
 
-bool tg_json_next_member(tg_json *json, tg_bytes *name)
+static TG_HOT bool next_member(tg_json *json, tg_bytes *name)
 {
     if (!has_more(json, '}'))
         return false;
@@ -219,49 +201,47 @@ bool tg_json_next_member(tg_json *json, tg_bytes *name)
     return false;
 }
 
-/* Recursion ends with the limit on depth. NOLINTNEXTLINE(misc-no-recursion) */
-static void skip_value(tg_json *json)
+bool tg_json_next_member(tg_json *json, tg_bytes *name)
 {
-    bool is_whole = true;
-    switch (peek(json)) {
-    case '"':
+    return next_member(json, name);
+}
+
+/* Any value but an object or an array. */
+static TG_HOT void skip_scalar(tg_json *json, char first)
+{
+    if (first == '"') {
         json->at++;
         skip_string(json);
-        break;
-    case '{':
-        json->at++;
-        descend(json);
-        for (tg_bytes name; tg_json_next_member(json, &name);)
-            skip_value(json);
-        break;
-    case '[':
-        json->at++;
-        descend(json);
-        while (has_more(json, ']'))
-            skip_value(json);
-        break;
-    case 'n':
-        is_whole = take_word(json, TG_LITERAL("null"));
-        break;
-    case 't':
-        is_whole = take_word(json, TG_LITERAL("true"));
-        break;
-    case 'f':
-        is_whole = take_word(json, TG_LITERAL("false"));
-        break;
-    default:
-        is_whole = take_number(json);
-    }
-    if (!is_whole)
+    } else if (!(first == 'n'   ? take_word(json, TG_LITERAL("null"))
+                 : first == 't' ? take_word(json, TG_LITERAL("true"))
+                 : first == 'f' ? take_word(json, TG_LITERAL("false"))
+                                : take_number(json))) {
         fail(json, TG_JSON_MALFORMED);
+    }
 }
 
 tg_bytes tg_json_skip(tg_json *json)
 {
-    (void)peek(json);
-    const char *start = json->at;
-    skip_value(json);
-    return (tg_bytes){start, (size_t)(json->at - start)};
+    tg_json local = *json;
+    bool is_object[TG_JSON_DEPTH_MAX + 1]; /* by depth, for those that it enters */
+    (void)peek(&local);
+    const char *start = local.at;
+    for (bool has_value = local.fault == TG_JSON_FINE; has_value;) {
+        const char first = peek(&local);
+        if (first == '{' || first == '[') {
+            local.at++;
+            descend(&local);
+            if (local.fault == TG_JSON_FINE)
+                is_object[local.depth] = first == '{';
+        } else {
+            skip_scalar(&local, first);
+        }
+        has_value = false;
+        for (tg_bytes name; !has_value && local.depth > json->depth && local.fault == TG_JSON_FINE;)
+            has_value = is_object[local.depth] ? next_member(&local, &name) : has_more(&local, ']');
+    }
+    *json = local;
+    return (tg_bytes){start, (size_t)(local.at - start)};
 }
 
 static void expect_null(tg_json *json)
@@ -295,13 +275,44 @@ bool tg_json_next_item(tg_json *json)
     return has_more(json, ']');
 }
 
+/* Reads the escape or the surrogate pair at `*at`. Half a pair becomes U+FFFD, as in .NET. */
+static int32_t take_code_point(const char **at, const char *end)
+{
+    const int32_t unit = unit_at(*at, end);
+    if (unit < 0) {
+        *at += 2;
+        return escapes[(uint8_t)(*at)[-1]];
+    }
+    *at += UNIT_LENGTH;
+    if (unit < HIGH_SURROGATE || unit > 0xdfff)
+        return unit;
+    const int32_t low = unit_at(*at, end);
+    if (unit >= LOW_SURROGATE || (low & SURROGATE_MASK) != LOW_SURROGATE)
+        return REPLACEMENT_CHARACTER;
+    *at += UNIT_LENGTH;
+    return 0x10000 + ((unit - HIGH_SURROGATE) << 10) + (low - LOW_SURROGATE);
+}
+
+/* `written` is the inside of a string that has been checked. Its text is never longer. */
+static tg_bytes unescape(tg_bytes written, tg_buf *out)
+{
+    char *text = tg_buf_reserve(out, written.len + 1);
+    for (const char *at = written.data, *end = at + written.len; at < end;) {
+        if (*at == '\\')
+            text += UTF8_putc((uint8_t *)text, 4, (unsigned long)take_code_point(&at, end));
+        else
+            *text++ = *at++;
+    }
+    out->len = (size_t)(text - out->data);
+    return tg_buf_bytes(out);
+}
+
 bool tg_json_name_is(tg_bytes written, const char *wanted)
 {
     if (TG_LIKELY(written.len <= strlen(wanted) || !memchr(written.data, '\\', written.len)))
         return tg_bytes_is_nocase(written, wanted);
-    tg_json quoted = tg_json_of((tg_bytes){written.data - 1, written.len + 2});
     tg_buf name = {0};
-    const bool matches = tg_bytes_is_nocase(tg_json_read_string(&quoted, &name), wanted);
+    const bool matches = tg_bytes_is_nocase(unescape(written, &name), wanted);
     tg_buf_fini(&name);
     return matches;
 }
@@ -309,13 +320,12 @@ bool tg_json_name_is(tg_bytes written, const char *wanted)
 tg_bytes tg_json_read_string(tg_json *json, tg_buf *out)
 {
     out->len = 0;
-    if (!take(json, '"')) {
+    if (peek(json) != '"') {
         expect_null(json);
         return (tg_bytes){0};
     }
-    char *start = tg_buf_reserve(out, (size_t)(json->end - json->at) + 1);
-    out->len = (size_t)(scan_string(json, true, start) - start);
-    return tg_buf_bytes(out);
+    const tg_bytes written = tg_json_unquoted(tg_json_skip(json));
+    return json->fault == TG_JSON_FINE ? unescape(written, out) : (tg_bytes){0};
 }
 
 tg_json_fault tg_json_finish(tg_json *json)

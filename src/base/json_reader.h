@@ -19,6 +19,8 @@ typedef enum tg_json_fault {
  * nothing. */
 typedef struct tg_json {
     const char *at, *end;
+    const char *window;
+    uint64_t stops; /* a bit for each byte from `window` on that interrupts a string's plain text */
     unsigned depth;
     bool just_entered;
     tg_json_fault fault;

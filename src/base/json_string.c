@@ -9,20 +9,19 @@
 #include "base/json_string.h"
 
 #include "base/json_reader.h"
+#include "base/simd.h"
 #include "base/utf8.h"
 
 enum {
-    BLOCK = 16,
-    HALF = BLOCK / 2,
-    PIECE = 256 * BLOCK, /* input bytes for which output space is reserved at once */
+    HALF = TG_BLOCK / 2,
+    PIECE = 256 * TG_BLOCK, /* input bytes for which output space is reserved at once */
+    SHORT = 2 * TG_BLOCK,   /* ids, names and the like, which are quicker without blocks */
     GROWTH_MAX = sizeof "\\u0000" - 1,
     BYTES_PER_STRAY = 32, /* at most one stray is escaped per this many bytes of text */
 };
 
-typedef int8_t block __attribute__((vector_size(BLOCK)));
-
 /* The letter that follows the backslash, for the control characters that have one. */
-static const block letters = {0, 0, 0, 0, 0, 0, 0, 0, 'b', 't', 'n', 0, 'f', 'r', 0, 0};
+static const tg_block letters = {0, 0, 0, 0, 0, 0, 0, 0, 'b', 't', 'n', 0, 'f', 'r', 0, 0};
 
 typedef struct source {
     tg_bytes text;
@@ -67,7 +66,7 @@ static char *escape_bytewise(char *out, source *from, size_t end)
             *out = '\\';
             out += point == '"' || point == '\\';
             *out++ = (char)point;
-        } else if (point < BLOCK && letters[point]) {
+        } else if (point < TG_BLOCK && letters[point]) {
             *out++ = '\\';
             *out++ = (char)letters[point];
         } else {
@@ -93,17 +92,11 @@ static bool can_shuffle(void)
     return __builtin_cpu_supports("ssse3");
 }
 
-SHUFFLES static inline block shuffle(block bytes, block order)
+SHUFFLES static inline tg_block shuffle(tg_block bytes, tg_block order)
 {
-    return (block)_mm_shuffle_epi8((__m128i)bytes, (__m128i)order);
-}
-
-static inline unsigned top_bits(block bytes)
-{
-    return (unsigned)_mm_movemask_epi8((__m128i)bytes);
+    return (tg_block)_mm_shuffle_epi8((__m128i)bytes, (__m128i)order);
 }
 #else
-#include <arm_neon.h>
 #define SHUFFLES
 
 static bool can_shuffle(void)
@@ -111,91 +104,74 @@ static bool can_shuffle(void)
     return true;
 }
 
-static inline block shuffle(block bytes, block order)
+static inline tg_block shuffle(tg_block bytes, tg_block order)
 {
-    return (block)vqtbl1q_u8((uint8x16_t)bytes, (uint8x16_t)order);
-}
-
-static inline unsigned top_bits(block bytes)
-{
-    const block weights = {1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128};
-    const uint8x16_t bits = (uint8x16_t)((bytes < 0) & weights);
-    return vaddv_u8(vget_low_u8(bits)) | (unsigned)vaddv_u8(vget_high_u8(bits)) << HALF;
+    return (tg_block)vqtbl1q_u8((uint8x16_t)bytes, (uint8x16_t)order);
 }
 #endif
 
 /* Indexed by the mask of the 8 bytes to escape. The shuffle's input is those 8 bytes and then 8
  * backslashes; `orders` puts a backslash before each marked byte, and `lengths` is the output's. */
-static block orders[1 << HALF];
+static tg_block orders[1 << HALF];
 static uint8_t lengths[1 << HALF];
 
-SHUFFLES static inline char *put_block(char *out, block bytes, unsigned marks)
+SHUFFLES static inline char *put_block(char *out, tg_block bytes, unsigned marks)
 {
-    typedef uint64_t halves __attribute__((vector_size(BLOCK)));
-    const halves both = (halves)bytes, backslashes = (halves)((block){0} + '\\');
+    typedef uint64_t halves __attribute__((vector_size(TG_BLOCK)));
+    const halves both = (halves)bytes, backslashes = (halves)((tg_block){0} + '\\');
     const unsigned low = marks & 0xff, high = marks >> HALF;
-    const block first =
-        shuffle((block)__builtin_shufflevector(both, backslashes, 0, 2), orders[low]);
-    const block second =
-        shuffle((block)__builtin_shufflevector(both, backslashes, 1, 3), orders[high]);
-    memcpy(out, &first, BLOCK);
+    const tg_block first =
+        shuffle((tg_block)__builtin_shufflevector(both, backslashes, 0, 2), orders[low]);
+    const tg_block second =
+        shuffle((tg_block)__builtin_shufflevector(both, backslashes, 1, 3), orders[high]);
+    memcpy(out, &first, TG_BLOCK);
     out += lengths[low];
-    memcpy(out, &second, BLOCK);
+    memcpy(out, &second, TG_BLOCK);
     return out + lengths[high];
 }
 
-SHUFFLES static inline unsigned marks_of(block bytes)
+SHUFFLES static inline unsigned marks_of(tg_block bytes)
 {
-    return top_bits((bytes == '"') | (bytes == '\\'));
+    return tg_block_top_bits((bytes == '"') | (bytes == '\\'));
 }
 
 /* No control character. The bytes are signed, so non-ASCII bytes fail the test too. */
-SHUFFLES static inline bool is_usual(block bytes)
+SHUFFLES static inline bool is_usual(tg_block bytes)
 {
-    return top_bits(bytes < ' ') == 0;
+    return tg_block_top_bits(bytes < ' ') == 0;
 }
 
-/* `bytes` are the next `length` of the text, padded with spaces. Some are control characters, or
- * beyond ASCII. */
-SHUFFLES __attribute__((noinline)) static char *escape_unusual(char *out, block bytes, source *from,
-                                                               size_t length)
+/* `bytes` are the next of the text. Some are control characters, or beyond ASCII. */
+SHUFFLES __attribute__((noinline)) static char *escape_unusual(char *out, tg_block bytes,
+                                                               source *from)
 {
-    const block unusual = bytes < ' ';
-    const block named = shuffle(letters, bytes) & (bytes >= 0) & (bytes < BLOCK);
-    if (top_bits(unusual & (named == 0)))
-        return escape_bytewise(out, from, from->at + length);
-    from->at += length;
-    out = put_block(out, (bytes & ~unusual) | named, marks_of(bytes) | top_bits(unusual));
-    return out - (BLOCK - length);
+    const tg_block unusual = bytes < ' ';
+    const tg_block named = shuffle(letters, bytes) & (bytes >= 0) & (bytes < TG_BLOCK);
+    if (tg_block_top_bits(unusual & (named == 0)))
+        return escape_bytewise(out, from, from->at + TG_BLOCK);
+    from->at += TG_BLOCK;
+    return put_block(out, (bytes & ~unusual) | named, marks_of(bytes) | tg_block_top_bits(unusual));
 }
 
 SHUFFLES static char *escape_blockwise(char *out, source *from, size_t end)
 {
     const char *text = from->text.data;
     size_t at = from->at;
-    while (at + BLOCK <= end) {
-        block bytes;
-        memcpy(&bytes, text + at, BLOCK);
+    while (at + TG_BLOCK <= end) {
+        const tg_block bytes = tg_block_at(text + at);
         if (TG_LIKELY(is_usual(bytes))) {
             out = put_block(out, bytes, marks_of(bytes));
-            at += BLOCK;
+            at += TG_BLOCK;
             continue;
         }
         from->at = at;
-        out = escape_unusual(out, bytes, from, BLOCK);
+        out = escape_unusual(out, bytes, from);
         if (!out)
             return NULL;
         at = from->at;
     }
     from->at = at;
-    if (at >= end)
-        return out;
-    block padded = (block){0} + ' ';
-    memcpy(&padded, text + at, (end - at) % BLOCK);
-    if (!is_usual(padded))
-        return escape_unusual(out, padded, from, end - at);
-    from->at = end;
-    return put_block(out, padded, marks_of(padded)) - (at + BLOCK - end);
+    return escape_bytewise(out, from, end);
 }
 
 __attribute__((constructor)) static void prepare_shuffles(void)
@@ -213,15 +189,29 @@ __attribute__((constructor)) static void prepare_shuffles(void)
 
 #endif
 
+/* Copies up to SHORT bytes, until one needs more than that, and returns how many. */
+static inline size_t copy_plain(char *out, tg_bytes text)
+{
+    const size_t limit = TG_MIN(text.len, SHORT);
+    size_t at = 0;
+    for (int8_t byte;
+         at < limit && (byte = (int8_t)text.data[at]) >= ' ' && byte != '"' && byte != '\\'; at++)
+        out[at] = (char)byte;
+    return at;
+}
+
 bool tg_json_append_string(tg_buf *out, tg_bytes text)
 {
     const size_t start = out->len;
-    *tg_buf_reserve(out, 2) = '"';
-    out->len++;
-    for (source from = {text, 0, text.len / BYTES_PER_STRAY}; from.at < text.len;) {
+    char *quote = tg_buf_reserve(out, SHORT + 2);
+    *quote = '"';
+    const size_t copied = copy_plain(quote + 1, text);
+    out->len += 1 + copied;
+    for (source from = {text, copied, text.len / BYTES_PER_STRAY}; from.at < text.len;) {
         const size_t length = TG_MIN(text.len - from.at, PIECE);
-        const char *end = escape_piece(tg_buf_reserve(out, GROWTH_MAX * length + 2 * (size_t)BLOCK),
-                                       &from, from.at + length);
+        const char *end =
+            escape_piece(tg_buf_reserve(out, GROWTH_MAX * length + 2 * (size_t)TG_BLOCK), &from,
+                         from.at + length);
         if (TG_UNLIKELY(!end)) {
             out->len = start;
             return false;

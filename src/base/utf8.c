@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include "base/simd.h"
+
 #include <tripgate/message.h>
 
 size_t tg_text_control(tg_bytes text, uint32_t *point)
@@ -14,11 +16,8 @@ size_t tg_text_control(tg_bytes text, uint32_t *point)
 size_t tg_ascii_length(tg_bytes text)
 {
     size_t at = 0;
-    for (uint64_t word; text.len - at >= sizeof word; at += sizeof word) {
-        memcpy(&word, text.data + at, sizeof word);
-        if (word & UINT64_C(0x8080808080808080))
-            break;
-    }
+    while (text.len - at >= TG_BLOCK && tg_block_top_bits(tg_block_at(text.data + at)) == 0)
+        at += TG_BLOCK;
     while (at < text.len && (uint8_t)text.data[at] < 0x80)
         at++;
     return at;
