@@ -16,7 +16,7 @@ static char fold(char c)
 bool tg_flag_name_is(tg_bytes typed, const char *name)
 {
     size_t i = 0;
-    while (i < typed.len && name[i] && name[i] == fold(typed.data[i]))
+    while (i < typed.len && name[i] && fold(name[i]) == fold(typed.data[i]))
         i++;
     return i == typed.len && !name[i];
 }

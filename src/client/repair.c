@@ -192,8 +192,8 @@ tg_repairer *tg_repairer_new(tg_client *client, const char *command, const char 
         tg_fail(error, TG_ERROR_INVALID, "--repair needs a command");
         return NULL;
     }
-    tg_command *checked = tg_command_of("--repair", tg_bytes_of(command),
-                                        &client->options->handler.properties, error);
+    tg_command *checked =
+        tg_command_of("--repair", tg_bytes_of(command), &client->options->handler, error);
     if (!checked)
         return NULL;
     tg_repairer *self = TG_NEW(tg_repairer);

@@ -9,7 +9,7 @@ enum {
     ITEMS_MAX = 100000, /* what five digits can count; --batch allows fewer */
 };
 
-bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown,
+bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_metadata_choice shown,
                           bool json_bodies)
 {
     const size_t start = out->len, count = tg_batch_size(call);

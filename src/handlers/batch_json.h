@@ -12,7 +12,7 @@ enum {
 
 /* Appends the array. False, with nothing appended and a cause on the
  * call, if a message's metadata is too large; the verdict is then TG_DEAD_LETTER. */
-TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_property_choice shown,
+TG_MUST_USE bool tg_batch_append_json(tg_buf *out, tg_delivery *call, tg_metadata_choice shown,
                                       bool json_bodies);
 
 /* Gives each message that `{"results":[...]}` names its verdict, and returns TG_COMPLETE, as it

@@ -210,7 +210,7 @@ static bool append_wrapped(tg_buf *out, const tg_metadata *metadata, bool as_byt
 bool tg_cloudevent_append_json(tg_buf *out, tg_delivery *call, const tg_delivery *item,
                                tg_event_wrapping wrapping, tg_random *random)
 {
-    const tg_metadata metadata = tg_metadata_of(item, (tg_property_choice){0});
+    const tg_metadata metadata = tg_metadata_of(item, (tg_metadata_choice){0});
     const tg_cloudevent_mode mode = wrapping == TG_WRAP_AS_BYTES
                                         ? TG_CLOUDEVENT_BINARY
                                         : tg_cloudevent_mode_of(metadata.message);

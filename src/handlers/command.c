@@ -20,7 +20,7 @@ static bool discards_exit_statuses(void)
            (action.sa_handler == SIG_IGN || (action.sa_flags & SA_NOCLDWAIT));
 }
 
-tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_strings *properties,
+tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_builtin_config *config,
                           tg_error *error)
 {
     if (discards_exit_statuses()) {
@@ -28,8 +28,8 @@ tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_strings *pro
                 "%s: this program ignores SIGCHLD, which discards a command's exit status", flag);
         return NULL;
     }
-    tg_property_choice shown;
-    if (!tg_property_choice_init(&shown, properties, error))
+    tg_metadata_choice shown;
+    if (!tg_metadata_choice_init(&shown, &config->fields, &config->properties, error))
         return NULL;
     tg_command *command = TG_NEW(tg_command);
     *command = (tg_command){.text = tg_bytes_dup(text),
@@ -50,7 +50,7 @@ void *tg_command_new(tg_bytes spec, const tg_builtin_config *config, tg_error *e
     }
     if (!tg_exit_map_init(&exits, &config->verdicts, error))
         return NULL;
-    tg_command *command = tg_command_of("--handler", text, &config->properties, error);
+    tg_command *command = tg_command_of("--handler", text, config, error);
     if (command) {
         command->workers = config->workers;
         command->exits = exits;

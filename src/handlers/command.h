@@ -14,15 +14,15 @@ typedef struct tg_command {
     /* Starts and reaps processes. Its threads have the CPUs of the thread that made the command,
      * not a worker's single CPU, and the processes inherit those. */
     tg_pool *spawner;
-    tg_property_choice shown;
+    tg_metadata_choice shown;
     bool batches; /* even a lone message comes as a batch */
     bool json_bodies;
 } tg_command;
 
 /* For a command that is not a handler, such as --repair, and has no verdicts. NULL on failure, with
- * an error that names `flag`. Borrows `properties`. */
-TG_MUST_USE tg_command *tg_command_of(const char *flag, tg_bytes text, const tg_strings *properties,
-                                      tg_error *error);
+ * an error that names `flag`. Borrows `config`. */
+TG_MUST_USE tg_command *tg_command_of(const char *flag, tg_bytes text,
+                                      const tg_builtin_config *config, tg_error *error);
 
 /* As a kind's `prepare` and `release`. */
 void *tg_command_new(tg_bytes spec, const tg_builtin_config *config, tg_error *error);

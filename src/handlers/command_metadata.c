@@ -44,8 +44,10 @@ bool tg_metadata_add_variables(tg_strings *variables, const tg_metadata *metadat
 
     tg_fact_sheet facts;
     tg_facts_read(&facts, metadata);
-    for (tg_fact fact = 0; fact < TG_FACT_COUNT; fact++)
-        add_named(variables, tg_fact_names[fact].variable, tg_facts_get(&facts, fact));
+    for (uint32_t left = facts.shown; left;) {
+        const tg_fact fact = tg_facts_take(&left);
+        add_named(variables, tg_fact_names[fact].variable, facts.values[fact]);
+    }
 
     tg_properties properties = tg_properties_of(metadata, &facts);
     for (tg_value key, value; tg_properties_next(&properties, &key, &value);)

@@ -24,12 +24,12 @@ typedef enum tg_protocol {
 } tg_protocol;
 
 typedef struct tg_builtin_config {
-    char *spec;            /* http[s]://..., unix:PATH[:/URL], exec:..., worker:... or accept */
-    tg_tls_config tls;     /* for https */
-    tg_strings headers;    /* "Name: value", added to each request */
-    tg_strings verdicts;   /* overrides, such as "404=dead-letter" or "5xx=unavailable" */
-    tg_strings properties; /* those shown: all, none, or their names */
-    uint32_t workers;      /* processes of a worker handler; 0 is auto */
+    char *spec;          /* http[s]://..., unix:PATH[:/URL], exec:..., worker:... or accept */
+    tg_tls_config tls;   /* for https */
+    tg_strings headers;  /* "Name: value", added to each request */
+    tg_strings verdicts; /* overrides, such as "404=dead-letter" or "5xx=unavailable" */
+    tg_strings fields, properties; /* those shown: all, none, or their names */
+    uint32_t workers;              /* processes of a worker handler; 0 is auto */
     tg_http_version http_version;
     tg_protocol protocol;
     bool batches;          /* --batch is above 1, so even a lone message comes as a batch */

@@ -123,10 +123,13 @@ static void append_message_headers(tg_http_writer *writer, const tg_http_target 
                                 tg_cloudevent_mode_of(request->message) <= TG_CLOUDEVENT_BINARY;
     if (has_attributes)
         append_attributes(writer, request->message, &facts);
-    const uint32_t unwanted = target->format->write_body
-                                  ? 1U << TG_FACT_CONTENT_TYPE | 1U << TG_FACT_CONTENT_ENCODING
+    /* These two say how to read the body: --fields cannot hide them, and a format may have its own.
+     */
+    const uint32_t of_body = 1U << TG_FACT_CONTENT_TYPE | 1U << TG_FACT_CONTENT_ENCODING;
+    const uint32_t replaced = target->format->write_body
+                                  ? of_body
                                   : (uint32_t)target->fixes_content_type << TG_FACT_CONTENT_TYPE;
-    append_facts(writer, &facts, facts.present & ~unwanted);
+    append_facts(writer, &facts, facts.present & (facts.shown | of_body) & ~replaced);
     tg_properties properties = tg_properties_of(request, &facts);
     append_properties(writer, &properties, has_attributes);
 }

@@ -185,7 +185,7 @@ static tg_http_target *new_target(const char *option, const char *method, tg_byt
     target->version = has_no_choice ? TG_HTTP_1_1 : config->http_version;
     target->json_bodies = config->json_bodies;
     if (!located || !append_headers(target, &url, &config->headers, error) ||
-        !tg_property_choice_init(&target->shown, &config->properties, error) ||
+        !tg_metadata_choice_init(&target->shown, &config->fields, &config->properties, error) ||
         !tg_status_map_init(&target->statuses, &config->verdicts, error)) {
         tg_http_target_free(target);
         target = NULL;

@@ -20,7 +20,7 @@ typedef struct tg_http_target {
     const struct tg_http_format *format;
     bool fixes_content_type, has_raw_payload, json_bodies;
     tg_status_map statuses;
-    tg_property_choice shown;
+    tg_metadata_choice shown;
 } tg_http_target;
 
 /* `spec` begins with http:, https: or unix:. NULL, with the option at fault named, on failure. */

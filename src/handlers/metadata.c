@@ -1,5 +1,6 @@
 #include "handlers/metadata.h"
 
+#include "base/flags.h"
 #include "brokers/copy.h"
 #include "servicebus/wire.h"
 
@@ -215,24 +216,73 @@ void tg_facts_read(tg_fact_sheet *facts, const tg_metadata *metadata)
     if (tg_facts_get(facts, TG_FACT_USER_ID).type == TG_TYPE_BINARY)
         facts->values[TG_FACT_USER_ID].type =
             TG_TYPE_STRING; /* a name, though AMQP has it binary */
+    facts->shown = facts->present & ~metadata->shown.hidden_facts;
 }
 
-/* Properties */
+/* Choices */
 
-bool tg_property_choice_init(tg_property_choice *choice, const tg_strings *words, tg_error *error)
+typedef enum extent {
+    ALL,
+    NONE,
+    NAMED,
+} extent;
+
+static bool read_extent(const char *flag, const tg_strings *words, extent *found, tg_error *error)
 {
-    *choice = (tg_property_choice){words->count > 0, words};
+    *found = words->count > 0 ? NAMED : ALL;
     for (size_t i = 0; i < words->count; i++) {
         const tg_bytes word = tg_bytes_of(words->items[i]);
         if (!tg_bytes_is_nocase(word, "all") && !tg_bytes_is_nocase(word, "none"))
             continue;
         if (words->count > 1)
-            return tg_fail(error, TG_ERROR_INVALID, "--properties: %s cannot go with other values",
+            return tg_fail(error, TG_ERROR_INVALID, "%s: %s cannot go with other values", flag,
                            words->items[i]);
-        *choice = (tg_property_choice){.is_limited = tg_bytes_is_nocase(word, "none")};
+        *found = tg_bytes_is_nocase(word, "all") ? ALL : NONE;
     }
     return true;
 }
+
+static tg_bytes bare_member(tg_fact fact)
+{
+    const tg_bytes member = tg_fact_names[fact].member;
+    return (tg_bytes){member.data + strlen(",\""), member.len - strlen(",\"\":")};
+}
+
+/* A field goes by the name of its member, or by that of its header. */
+static bool show_field(tg_metadata_choice *choice, const char *typed, tg_error *error)
+{
+    for (tg_fact fact = 0; fact < TG_FACT_COUNT; fact++) {
+        tg_bytes header = tg_fact_names[fact].header;
+        header.len -= strlen(": ");
+        if (tg_flag_name_is(bare_member(fact), typed) || tg_flag_name_is(header, typed) ||
+            (tg_strip_prefix(&header, "Tripgate-") && tg_flag_name_is(header, typed))) {
+            choice->hidden_facts &= ~(1U << fact);
+            return true;
+        }
+    }
+    return tg_fail(error, TG_ERROR_INVALID,
+                   "--fields: there is no field '%s'. Fields have names such as id and session_id, "
+                   "and --properties chooses among application properties",
+                   typed);
+}
+
+bool tg_metadata_choice_init(tg_metadata_choice *choice, const tg_strings *fields,
+                             const tg_strings *properties, tg_error *error)
+{
+    extent of_fields, of_properties;
+    if (!read_extent("--fields", fields, &of_fields, error) ||
+        !read_extent("--properties", properties, &of_properties, error))
+        return false;
+    *choice = (tg_metadata_choice){.hidden_facts = of_fields == ALL ? 0 : UINT32_MAX,
+                                   .limits_properties = of_properties != ALL,
+                                   .properties = of_properties == NAMED ? properties : NULL};
+    for (size_t i = 0; of_fields == NAMED && i < fields->count; i++)
+        if (!show_field(choice, fields->items[i], error))
+            return false;
+    return true;
+}
+
+/* Properties */
 
 static bool is_chosen(const tg_strings *names, tg_value key)
 {
@@ -268,7 +318,8 @@ static inline bool next_of_all(tg_properties *properties, tg_value *key, tg_valu
 bool tg_properties_next(tg_properties *properties, tg_value *key, tg_value *value)
 {
     while (next_of_all(properties, key, value))
-        if (TG_LIKELY(!properties->shown.is_limited) || is_chosen(properties->shown.names, *key))
+        if (TG_LIKELY(!properties->shown.limits_properties) ||
+            is_chosen(properties->shown.properties, *key))
             return true;
     return false;
 }

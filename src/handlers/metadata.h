@@ -9,25 +9,26 @@
 
 #include <tripgate/handler.h>
 
-/* --properties, checked. All zeroes shows every property. */
-typedef struct tg_property_choice {
-    bool is_limited;
-    const tg_strings *names; /* those shown if it is limited; NULL for none */
-} tg_property_choice;
+/* --fields and --properties, checked. All zeroes shows everything. */
+typedef struct tg_metadata_choice {
+    uint32_t hidden_facts; /* a bit for each tg_fact */
+    bool limits_properties;
+    const tg_strings *properties; /* those shown if they are limited; NULL for none */
+} tg_metadata_choice;
 
-/* Borrows `words`. */
-TG_MUST_USE bool tg_property_choice_init(tg_property_choice *choice, const tg_strings *words,
-                                         tg_error *error);
+/* Borrows `properties`. */
+TG_MUST_USE bool tg_metadata_choice_init(tg_metadata_choice *choice, const tg_strings *fields,
+                                         const tg_strings *properties, tg_error *error);
 
 typedef struct tg_metadata {
     const tg_message *message;
     tg_value id;
     uint32_t attempt;
     const char *source;
-    tg_property_choice shown;
+    tg_metadata_choice shown;
 } tg_metadata;
 
-static inline tg_metadata tg_metadata_of(const tg_delivery *delivery, tg_property_choice shown)
+static inline tg_metadata tg_metadata_of(const tg_delivery *delivery, tg_metadata_choice shown)
 {
     return (tg_metadata){tg_delivery_message(delivery), tg_delivery_id(delivery),
                          tg_delivery_attempt(delivery), tg_delivery_source(delivery), shown};
@@ -73,6 +74,7 @@ extern const tg_fact_name tg_fact_names[TG_FACT_COUNT];
 /* A message's facts, read in one pass. The facts that it lacks cost nothing to write out. */
 typedef struct tg_fact_sheet {
     uint32_t present; /* a bit for each; the other values are not set */
+    uint32_t shown;   /* those of them that --fields lets through */
     tg_value values[TG_FACT_COUNT];
     bool has_x_headers;
 } tg_fact_sheet;
@@ -106,7 +108,7 @@ static inline tg_fact tg_facts_take(uint32_t *set)
  * own. */
 typedef struct tg_properties {
     tg_cursor x_headers, rest;
-    tg_property_choice shown;
+    tg_metadata_choice shown;
     tg_trace trace;
 } tg_properties;
 

@@ -69,7 +69,7 @@ static bool append_members(tg_buf *out, const tg_metadata *metadata, size_t limi
 {
     tg_fact_sheet facts;
     tg_facts_read(&facts, metadata);
-    for (uint32_t left = facts.present; left;) {
+    for (uint32_t left = facts.shown; left;) {
         const tg_fact fact = tg_facts_take(&left);
         tg_buf_append(out, tg_fact_names[fact].member);
         if (!(is_number(fact) ? append_typed(out, &facts.values[fact], limit)

@@ -129,8 +129,8 @@ static tg_http_target *read_target(const tg_renewal *self, tg_error *error)
         tg_fail(error, cause.code, "--handler-file: %s", cause.text);
     else if (read_headers(config, &present.headers, error))
         target = tg_http_target_new(tg_bytes_of(present.spec), &present, error);
-    if (target && target->shown.names)
-        target->shown.names = &config->properties; /* not into `present`, a local */
+    if (target && target->shown.properties)
+        target->shown.properties = &config->properties; /* not into `present`, a local */
     while (present.headers.count > 0)
         tg_secret_free(present.headers.items[--present.headers.count]);
     tg_strings_fini(&present.headers);

@@ -176,6 +176,10 @@ const tg_option tg_option_table[] = {
            "saves the handler parsing it twice."),
     SWITCH("dapr-raw-payload", handler.dapr_raw_payload,
            "Give a Dapr app every body as binary data, like rawPayload."),
+    LIST("fields", handler.fields, "all|none|NAME",
+         "The message's fields to pass to the handler, such as id,session_id; by default, all. "
+         "Each costs the handler time to parse.",
+         .commas = true),
     LIST("properties", handler.properties, "all|none|NAME",
          "The application properties to pass to the handler, in any letter case; by default, all. "
          "A large one can exceed a server's header limit.",

@@ -88,6 +88,35 @@ test('--properties chooses the headers, and leaves the trace alone', async (t) =
   assert.match(refused.stderr, /--properties: none cannot go with other values/);
 });
 
+test('--fields chooses the headers, members and variables, and leaves what describes the body', async (t) => {
+  const message = { ...WHOLE, content_type: 'text/plain', content_encoding: 'gzip' };
+  const service = await httpService(t);
+  const sent = async (handler, ...flags) => {
+    const { settle } = await receiver(t, 'epoll', handler, '--properties', 'none', '--fields', ...flags);
+    assert.equal(await settle(message), 'accepted');
+    return service.calls.at(-1);
+  };
+  const call = await sent(service.url, ' Message-Id, SESSION_ID,Tripgate-Reply-To');
+  assert.deepEqual(ownHeaders(call, 'tripgate-'), {
+    'tripgate-message-id': 'm',
+    'tripgate-session-id': 's1',
+    'tripgate-reply-to': 'answers',
+  });
+  assert.deepEqual([call.headers['content-type'], call.headers['content-encoding']], ['text/plain', 'gzip']);
+  for (const [choice, members] of [['id', { id: 'm' }], ['None', {}]]) {
+    const { body } = await sent(service.url, choice, '--protocol', 'json');
+    assert.deepEqual(JSON.parse(body), [{ ...members, properties: {}, body: '' }]);
+  }
+  const seen = join(tempDir(), 'seen');
+  await sent(`exec:env | grep ^TRIPGATE_ | sort >${seen}`, 'to');
+  assert.equal(readFileSync(seen, 'utf8'), 'TRIPGATE_METADATA={"size":0,"to":"sales","properties":{}}\nTRIPGATE_TO=sales\n');
+
+  const flags = ['--url', 'amqp://127.0.0.1:1', '--source', 'q', '--handler', service.url];
+  const refused = await run(t, 'tripgate', ['run', ...flags, '--fields', 'id,Region']);
+  assert.equal(refused.status, 2);
+  assert.match(refused.stderr, /--fields: there is no field 'Region'.*--properties/);
+});
+
 test('a dead letter quotes the error reply, and the log does not', async (t) => {
   const service = await httpService(t);
   const { tripgate, settle } = await receiver(t, 'epoll', service.url, '--log-level', 'debug');
