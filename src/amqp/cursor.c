@@ -157,12 +157,13 @@ PER_FORMAT const uint8_t *read_format(tg_cursor cursor, uint8_t code, tg_type ty
     return step > 0 ? read_fixed(cursor, (size_t)step - 1, value) : read_sized(cursor, value);
 }
 
-/* Reads what follows a format code. */
-static const uint8_t *read_as(tg_cursor cursor, tg_value *value, uint8_t code)
+/* Reads what follows a format code. Given a whole cursor, gcc would store its halves and load them
+ * as one, which stalls the processor. */
+static const uint8_t *read_as(const uint8_t *at, const uint8_t *end, tg_value *value, uint8_t code)
 {
 #define READ(name, type, step)                                                                     \
     case TG_CODE_##name:                                                                           \
-        return read_format(cursor, TG_CODE_##name, TG_TYPE_##type, step, value);
+        return read_format((tg_cursor){at, end}, TG_CODE_##name, TG_TYPE_##type, step, value);
 
     switch (code) {
         FORMATS(READ)
@@ -175,8 +176,7 @@ const uint8_t *tg_cursor_read_any(tg_cursor cursor, tg_value *value)
 {
     if (cursor.at == cursor.end)
         return NULL;
-    const uint8_t code = *cursor.at++;
-    return read_as(cursor, value, code);
+    return read_as(cursor.at + 1, cursor.end, value, *cursor.at);
 }
 
 const uint8_t *tg_cursor_skip_any(tg_cursor cursor)
@@ -218,7 +218,7 @@ bool tg_items_next(tg_items *items, tg_value *item)
     if (items->left == 0)
         return false;
     const tg_cursor cursor = {items->at, items->end};
-    items->at = items->array_code ? read_as(cursor, item, items->array_code)
+    items->at = items->array_code ? read_as(cursor.at, cursor.end, item, items->array_code)
                                   : tg_cursor_read_any(cursor, item);
     items->left = items->at ? items->left - 1 : 0;
     return items->at != NULL;
@@ -305,7 +305,7 @@ static bool check_array(tg_check *check, tg_value array, unsigned depth)
         return step > 0 && count * (uint64_t)(step - 1) == tg_cursor_left(&cursor);
     for (uint64_t i = 0; i < count; i++) {
         tg_value item;
-        cursor.at = read_as(cursor, &item, code);
+        cursor.at = read_as(cursor.at, cursor.end, &item, code);
         if (!cursor.at || !check_inside(check, item, depth))
             return false;
     }
