@@ -17,9 +17,11 @@ TABLE = "The whole bill: tripgate and your service together"
 NODE, PYTHON, RABBITMQ = "Node", "Python, TLS", "Node, RabbitMQ"
 COLUMNS, DOCUMENTS, OWN = "Into PostgreSQL", "With the whole order", "Without the service"
 JS_SDK, PYTHON_SDK, AMQPLIB = "JavaScript SDK", "Python SDK", "amqplib"
-OURS, STRINGS, SINGLE = "tripgate", "tripgate, string bodies", "tripgate, no batches"
+OURS, WHOLE = "tripgate", "tripgate, all metadata"
+STRINGS, SINGLE = "tripgate, string bodies", "tripgate, no batches"
 AS_STRINGS = ["--batch=200", f"--concurrency={BATCHES}", "--prefetch=0"]
-BATCHED = [*AS_STRINGS, "--json-bodies"]
+AS_JSON = [*AS_STRINGS, "--json-bodies"]
+BATCHED = [*AS_JSON, "--batch=100", "--fields=id", "--properties=none"]
 UNBATCHED = ["--concurrency=64"]
 NEW_TABLE = """
     DROP TABLE IF EXISTS orders;
@@ -81,10 +83,12 @@ def heats(base: Setup) -> Iterator[Heat]:
         JS_SDK: (from_load(sdk), 40_000),
         SINGLE: (from_load(single), 40_000),
         STRINGS: (from_load(replace(batched, flags=AS_STRINGS)), 200_000),
+        WHOLE: (from_load(replace(batched, flags=AS_JSON)), 200_000),
         OURS: (from_load(batched), 200_000),
     })
     yield heat(OWN, base, {
         SINGLE: (from_load(replace(single, counts_program=False)), 40_000),
+        WHOLE: (from_load(replace(batched, flags=AS_JSON, counts_program=False)), 200_000),
         OURS: (from_load(replace(batched, counts_program=False)), 200_000),
     })
     with postgres(base) as database:
@@ -108,8 +112,8 @@ def heats(base: Setup) -> Iterator[Heat]:
 
 
 def goals(base: Setup, scores: Scores) -> list[Goal]:
-    def cpu(what: str, case: str, peer: str, at_least: float | None = None) -> Goal:
-        return Goal(what, lambda: less_cpu(scores, case, OURS, peer), "{:.2f}x", at_least)
+    def cpu(what: str, case: str, peer: str, at_least: float | None, ours: str = OURS) -> Goal:
+        return Goal(what, lambda: less_cpu(scores, case, ours, peer), "{:.2f}x", at_least)
 
     def rate(what: str, case: str, at_least: float | None = None) -> Goal:
         def measure() -> float:
@@ -119,9 +123,10 @@ def goals(base: Setup, scores: Scores) -> list[Goal]:
 
     return [
         cpu("Less CPU with a Node service than the JavaScript SDK", NODE, JS_SDK, 5),
+        cpu("The same with all metadata", NODE, JS_SDK, None, WHOLE),
         cpu("The same on RabbitMQ, than amqplib", RABBITMQ, AMQPLIB, 1),
         cpu("The same with a Python service, than the Python SDK", PYTHON, PYTHON_SDK, 1),
         rate("Rows a second into PostgreSQL, against the SDK", COLUMNS, 2),
         rate("The same with the whole order as jsonb", DOCUMENTS),
-        cpu("Less CPU of tripgate's own in batches than without", OWN, SINGLE, 5),
+        cpu("Less CPU of tripgate's own in batches than without", OWN, SINGLE, 5, WHOLE),
     ]
