@@ -47,6 +47,9 @@ const cli_command *cli_find_command(int argc, char *const *argv, int *words);
 /* Prints the error, and returns the exit code for it. */
 int cli_report(const tg_error *error);
 
+/* The same for a `word` that is no command. */
+int cli_report_unknown_command(const char *word);
+
 /* The exit code of a command that has printed its result: a failure if that could not be written.
  */
 int cli_finish_output(void);

@@ -248,7 +248,9 @@ int cli_help(int argc, char **argv)
         print_command(command);
     else if (command)
         print_usage(command);
-    else if (!print_family(topic) && !cli_print_completion(topic))
+    else if (!*topic || *topic == '-')
         print_overview();
+    else if (!print_family(topic) && !cli_print_completion(topic))
+        return cli_report_unknown_command(topic);
     return cli_finish_output();
 }

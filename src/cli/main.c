@@ -87,7 +87,7 @@ int cli_finish_output(void)
     return cli_report(&(tg_error){TG_ERROR_SYSTEM, "cannot write to standard output"});
 }
 
-static int fail_unknown(const char *word)
+int cli_report_unknown_command(const char *word)
 {
     /* Anything but a plain word may be a URL or a flag with a secret in it. */
     const size_t letters = strspn(word, "abcdefghijklmnopqrstuvwxyz");
@@ -149,5 +149,6 @@ int main(int argc, char **argv)
     const char *word = argc > 1 ? argv[1] : "";
     if (strcmp(word, "--version") == 0)
         return print_version(0, NULL);
-    return command ? command->main(argc - 1 - words, argv + 1 + words) : fail_unknown(word);
+    return command ? command->main(argc - 1 - words, argv + 1 + words)
+                   : cli_report_unknown_command(word);
 }

@@ -65,8 +65,13 @@ void cli_print_message(const tg_message *message, bool json)
         {"ttl_ms", TG_FIELD_TTL},
     };
     static const char *const states[] = {NULL, "deferred", "scheduled"};
-    printf(json ? "{\"sequence_number\":" : "Sequence number ");
-    cli_print_json(stdout, tg_message_annotation(message, "x-opt-sequence-number"));
+    const tg_value number = tg_message_annotation(message, "x-opt-sequence-number");
+    if (json || number.type != TG_TYPE_NULL) {
+        printf(json ? "{\"sequence_number\":" : "Sequence number ");
+        cli_print_json(stdout, number);
+    } else { /* only Service Bus numbers its messages */
+        printf("Message");
+    }
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         print_item(fields[i].name, tg_message_field(message, fields[i].field), json);
     print_item("enqueued", tg_message_annotation(message, "x-opt-enqueued-time"), json);

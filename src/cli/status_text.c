@@ -175,8 +175,18 @@ static void print_kept(FILE *out, const json_t *kept)
     (void)fprintf(out, LABEL, "Oldest kept");
     print_span(out, "for ", kept, "oldest.age_ms", ": ");
     (void)fputs(cli_status_text(kept, "oldest.text"), out);
-    (void)fprintf(out, LABEL "tripgate held lists them, and tripgate give-up dead-letters them",
-                  "");
+    (void)fprintf(out, LABEL "They are tried again by themselves; tripgate held lists them", "");
+}
+
+/* A count since the start, as only the broker knows which of them are still blocked. */
+static void print_blocked(FILE *out, const json_t *status)
+{
+    const long long blocked = cli_status_total(status, "nimbus.sessions_blocked");
+    if (blocked > 0)
+        (void)fprintf(out,
+                      LABEL "%lld session%s left to an operator since the start: see tripgate "
+                            "nimbus blocked",
+                      "NimBus", blocked, blocked == 1 ? "" : "s");
 }
 
 static void print_circuit(FILE *out, const json_t *circuit)
@@ -208,7 +218,7 @@ static void print_messages(FILE *out, const json_t *messages)
                   cli_status_number(messages, "rescheduled"));
     (void)fprintf(out, LABEL "%lld handed back, %lld left to the broker", "Returned",
                   cli_status_number(messages, "handed_back"), cli_status_number(messages, "lost"));
-    (void)fprintf(out, LABEL "%lld, with %lld in flight and %lld backing off", "Held",
+    (void)fprintf(out, LABEL "%lld in memory, with %lld in flight and %lld backing off", "Held",
                   cli_status_number(messages, "held"), cli_status_number(messages, "in_flight"),
                   cli_status_number(messages, "backing_off"));
 }
@@ -237,14 +247,14 @@ static void print_sources(FILE *out, const json_t *sources)
     }
 }
 
-/* Why it is not receiving, or "". */
-static const char *trouble_of(const json_t *route)
+/* The last error of a route that is unwell, or NULL. It can be older than the present trouble. */
+static const json_t *trouble_of(const json_t *route)
 {
     if (strcmp(cli_status_text(route, "state"), "disconnected") == 0)
-        return cli_status_text(route, "broker.last_error.text");
+        return cli_status_at(route, "broker.last_error");
     const bool is_well = strcmp(cli_status_text(route, "circuit.state"), "Closed") == 0 &&
                          cli_status_number(route, "kept.messages") == 0;
-    return is_well ? "" : cli_status_text(route, "handler.last_error.text");
+    return is_well ? NULL : cli_status_at(route, "handler.last_error");
 }
 
 static void print_routes(FILE *out, const json_t *routes, bool colour)
@@ -254,19 +264,21 @@ static void print_routes(FILE *out, const json_t *routes, bool colour)
         const int own = (int)strlen(cli_status_text(json_array_get(routes, i), "route"));
         width = own > width ? own : width;
     }
-    (void)fprintf(out, "\n  %-*s  %-12s %11s %11s %7s %7s %7s", width, "ROUTE", "STATE", "RECEIVED",
-                  "COMPLETED", "DEAD", "HELD", "KEPT");
+    (void)fprintf(out, "\n  %-*s  %-12s %11s %11s %7s %7s %7s  %s", width, "ROUTE", "STATE",
+                  "RECEIVED", "COMPLETED", "DEAD", "HELD", "KEPT", "LAST ERROR");
     for (size_t i = 0; i < json_array_size(routes); i++) {
         const json_t *route = json_array_get(routes, i);
-        const char *trouble = trouble_of(route);
-        (void)fprintf(out, "\n  %-*s  %s%-12s%s %11lld %11lld %7lld %7lld %7lld%s%s", width,
+        (void)fprintf(out, "\n  %-*s  %s%-12s%s %11lld %11lld %7lld %7lld %7lld", width,
                       cli_status_text(route, "route"), colour ? look_of(route)->colour : "",
                       cli_status_text(route, "state"), colour ? PLAIN : "",
                       cli_status_number(route, "messages.received"),
                       cli_status_number(route, "messages.completed"),
                       cli_status_number(route, "messages.dead_lettered"),
                       cli_status_number(route, "messages.held"),
-                      cli_status_number(route, "kept.messages"), *trouble ? "  " : "", trouble);
+                      cli_status_number(route, "kept.messages"));
+        const json_t *trouble = trouble_of(route);
+        print_span(out, "  ", trouble, "ago_ms", " ago: ");
+        (void)fputs(cli_status_text(trouble, "text"), out);
     }
 }
 
@@ -275,6 +287,7 @@ static void print_route(FILE *out, const json_t *status)
     print_circuit(out, cli_status_at(status, "circuit"));
     print_remark(out, "Last error", status, "handler.last_error");
     print_kept(out, cli_status_at(status, "kept"));
+    print_blocked(out, status);
     print_messages(out, cli_status_at(status, "messages"));
     print_sources(out, cli_status_at(status, "sources"));
     print_broker(out, status);
@@ -299,6 +312,7 @@ void cli_print_status(FILE *out, const json_t *status, bool colour)
     cli_print_headline(out, status, colour);
     if (routes) {
         print_routes(out, routes, colour);
+        print_blocked(out, status);
         (void)fprintf(out, "\n  pid %lld, version %s", cli_status_number(status, "pid"),
                       cli_status_text(status, "version"));
     } else {

@@ -188,6 +188,17 @@ static bool check_connection(checker *self)
     return client->service_bus || pass(self, "credentials", peer, "takes the login");
 }
 
+static bool fail_missing(checker *self, const char *address, const tg_error *error)
+{
+    if (!self->client->service_bus)
+        return fail(self, "entity", address, error,
+                    "create it, or check the address: RabbitMQ takes /queues/NAME");
+    tg_error brief; /* the error's own text would repeat the advice */
+    tg_fail(&brief, TG_ERROR_NOT_FOUND, "does not exist in %s", self->route.peer);
+    return fail(self, "entity", address, &brief,
+                "create it, or check the name: a subscription is TOPIC/subscriptions/NAME");
+}
+
 /* Reports a refusal under the step that it is about. `right` is "listen" or "send". */
 static bool fail_entity(checker *self, const char *address, const char *right,
                         const tg_error *error)
@@ -195,10 +206,7 @@ static bool fail_entity(checker *self, const char *address, const char *right,
     const bool service_bus = self->client->service_bus;
     switch (error->code) {
     case TG_ERROR_NOT_FOUND:
-        return fail(self, "entity", address, error,
-                    service_bus ? "create it, or check the name: a subscription is "
-                                  "TOPIC/subscriptions/NAME"
-                                : "create it, or check the address: RabbitMQ takes /queues/NAME");
+        return fail_missing(self, address, error);
     case TG_ERROR_DISABLED:
         return fail(self, "enabled", address, error, "set the entity's status to Active");
     case TG_ERROR_RIGHTS:
@@ -228,8 +236,6 @@ static bool check_token(checker *self, const char *address)
                     "check the connection string or the Entra identity");
     if (!self->credentials_known && error.code != TG_ERROR_NOT_FOUND)
         self->credentials_known = pass(self, "credentials", self->route.peer, "takes our token");
-    if (error.code == TG_ERROR_NOT_FOUND) /* its own text would repeat the advice */
-        tg_fail(&error, TG_ERROR_NOT_FOUND, "does not exist in %s", self->route.peer);
     return taken || fail_entity(self, address, "listen", &error);
 }
 

@@ -177,24 +177,16 @@ static void put_inbox(tg_exposition *out, const tg_status *status, const char *e
               "1 while receiving waits for the inbox's store.");
 }
 
-static uint64_t stage_count(const tg_team *team, size_t which)
-{
-    uint64_t count = 0;
-    for (unsigned core = 0; core < team->cores; core++)
-        count += tg_counter_read(&team->seats[core].stats.stage_counts[which]);
-    return count;
-}
-
-static void put_deferred(tg_exposition *out, const tg_team *team, const char *endpoint)
+static void put_deferred(tg_exposition *out, const tg_monitor *route, const char *endpoint)
 {
     put_nimbus_counter(out, "nimbus_deferred_parked_total", endpoint,
-                       stage_count(team, TG_NIMBUS_COUNT_PARKED),
+                       tg_monitor_stage_count(route, TG_NIMBUS_COUNT_PARKED),
                        "Events parked behind a blocked session.");
     put_nimbus_counter(out, "nimbus_deferred_replayed_total", endpoint,
-                       stage_count(team, TG_NIMBUS_COUNT_REPLAYED),
+                       tg_monitor_stage_count(route, TG_NIMBUS_COUNT_REPLAYED),
                        "Parked events sent back to the endpoint.");
     put_nimbus_counter(out, "tripgate_nimbus_sessions_blocked_total", endpoint,
-                       stage_count(team, TG_NIMBUS_COUNT_BLOCKED),
+                       tg_monitor_stage_count(route, TG_NIMBUS_COUNT_BLOCKED),
                        "Sessions left blocked for an operator, with no retry to come.");
 }
 
@@ -272,7 +264,7 @@ static void put_route(tg_exposition *out, tg_monitor *monitor)
         1);
     put_breaker(out, monitor, status->circuit, endpoint);
     put_inbox(out, status, endpoint);
-    put_deferred(out, team, endpoint);
+    put_deferred(out, monitor, endpoint);
     free(endpoint);
 
     put_messages(out, status);

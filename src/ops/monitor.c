@@ -122,3 +122,11 @@ tg_source_counts tg_monitor_read_source(const tg_monitor *monitor, size_t index)
     }
     return counts;
 }
+
+uint64_t tg_monitor_stage_count(const tg_monitor *monitor, size_t which)
+{
+    uint64_t count = 0;
+    for (unsigned core = 0; core < monitor->team->cores; core++)
+        count += tg_counter_read(&monitor->team->seats[core].stats.stage_counts[which]);
+    return count;
+}

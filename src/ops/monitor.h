@@ -34,6 +34,9 @@ typedef struct tg_source_counts {
 /* Any thread. `index` is among the policy's sources. */
 tg_source_counts tg_monitor_read_source(const tg_monitor *monitor, size_t index);
 
+/* Any thread. One of the stage's own counters, such as TG_NIMBUS_COUNT_BLOCKED, over all cores. */
+uint64_t tg_monitor_stage_count(const tg_monitor *monitor, size_t which);
+
 /* Metrics and notices know only closed, open and half-open, and report isolated as open. */
 static inline tg_circuit tg_circuit_outward(tg_circuit state)
 {

@@ -1,6 +1,7 @@
 #include "ops/status_json.h"
 
 #include "base/sched.h"
+#include "nimbus/nimbus.h"
 #include "ops/json.h"
 
 #include <tripgate/tripgate.h>
@@ -146,6 +147,15 @@ static json_t *sources_json(const tg_monitor *route)
     return list;
 }
 
+static json_t *nimbus_json(const tg_monitor *route)
+{
+    if (!route->team->policy->nimbus_endpoint)
+        return json_null();
+    return json_pack(
+        "{s:o}",
+        "sessions_blocked", count(tg_monitor_stage_count(route, TG_NIMBUS_COUNT_BLOCKED)));
+}
+
 static json_t *route_json(const tg_monitor *route)
 {
     tg_receiver *receiver = route->receiver;
@@ -156,7 +166,8 @@ static json_t *route_json(const tg_monitor *route)
     status.circuit = breaker.state; /* it may have changed between the two readings */
     const int64_t now_ms = tg_unix_ms();
     return json_pack(
-        "{s:s?, s:o, s:s, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:s, s:i, s:o, s:s, s:o}",
+        "{s:s?, s:o, s:s, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o, s:o, s:o,"
+        " s:s, s:i, s:o, s:s, s:o}",
         "route", route->name,
         "endpoint", tg_json_text(status.endpoint),
         "state", state_of(&status, breaker_mode),
@@ -169,6 +180,7 @@ static json_t *route_json(const tg_monitor *route)
         "kept", kept_json(&status),
         "handler", handler_json(&status, now_ms),
         "broker", broker_json(&status, now_ms),
+        "nimbus", nimbus_json(route),
         "version", tg_version(),
         "pid", (int)getpid(),
         "cores", count(status.cores),

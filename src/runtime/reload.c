@@ -83,9 +83,14 @@ static void commit(tg_router *router, const tg_config *config, tg_list *made, tg
     tg_list_move_all(&router->routes, made);
 }
 
+static bool has_file(const tg_router *router)
+{
+    return router->overrides && router->overrides->config;
+}
+
 static bool reload(tg_router *router, tg_reload *outcome, tg_error *error)
 {
-    if (!router->overrides || !router->overrides->config)
+    if (!has_file(router))
         return tg_fail(error, TG_ERROR_INVALID, "it was started without --config");
     if (router->crew.stopping)
         return tg_fail(error, TG_ERROR_INVALID, "it is stopping");
@@ -109,7 +114,8 @@ bool tg_router_reload_sized(tg_router *router, tg_reload *outcome, size_t outcom
     tg_error cause;
     pthread_mutex_lock(&router->lock);
     const bool done = reload(router, &found, &cause);
-    tg_roster_note_reload(&router->roster, done ? NULL : &cause);
+    if (has_file(router)) /* or the alert would fire until a restart, as no reload can succeed */
+        tg_roster_note_reload(&router->roster, done ? NULL : &cause);
     if (done)
         tg_crew_announce(crew, crew->options, NULL, TG_LOG_INFO, "reloaded",
                          tg_format("Reloaded: %u added, %u changed, %u removed, %u unchanged",

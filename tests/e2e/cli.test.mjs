@@ -63,6 +63,9 @@ test('help and version', async (t) => {
     assert.equal(status, 0);
     assert.match(stdout, /Most used:\n {2}--url [^]*--breaker-window DURATION +\(default 2m; /);
   }
+  const unknown = await run(t, 'tripgate', words('help stauts'));
+  assert.deepEqual([unknown.status, unknown.stdout], [2, '']);
+  assert.match(unknown.stderr, /unknown command stauts/);
   assert.match((await run(t, 'tripgate', ['--version'])).stdout, /^tripgate \d+\.\d+\.\d+\n$/);
 });
 

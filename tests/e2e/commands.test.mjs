@@ -85,6 +85,8 @@ describe('check', { concurrency: 2 }, () => {
       ['--source q --sessions', 'failed sessions'],
       ['--source missing --source s', 'failed entity,failed sessions'],
     ]) assert.equal(await tripgate.faults(line, expected ? 1 : 0), expected, line);
+    const missing = assertExit(await tripgate.run('check --source q --publish-to missing'), 1);
+    assert.match(missing.stdout, /^failed +entity +missing: does not exist in \S+ -> create it[^>]*$/m);
     for (const queue of ['q', 's']) assert(!(await broker.entity(queue)).total.delivered);
   });
 
@@ -564,6 +566,7 @@ test('RabbitMQ', { skip: withoutRabbitMq }, async (t) => {
     const order = await list();
     assert.deepEqual((await tripgate.json(`dlq list ${where}`))[0].reasons, { rejected: 6 });
     assert.deepEqual([order.length, await list()], [6, order]);
+    assert.match((await tripgate.run(`dlq list ${where} --messages`)).stdout, /^Message\n/);
     assert.equal((await tripgate.json(`dlq replay ${where} --property odd=1 --reason rejected`))[0].done, 3);
     const replayed = await rabbit.take(source, 3);
     assert.deepEqual(replayed.map(text).sort(), ['1', '3', '5']);

@@ -151,6 +151,14 @@ describe('operator commands', { concurrency: 3 }, () => {
     await refuses(t, 'status --control /none/\x1b[2J\x9b\u202e', 1, /\/none\/\\u001b\[2J\\u009b\\u202e:/);
   });
 
+  test('a reload with no file is refused, and raises no alert', async (t) => {
+    const tripgate = await receiver(t, (await serve(t)).address, '--handler accept');
+    const refused = await run(t, 'tripgate', ['reload', '--control', tripgate.socket]);
+    assert.equal(refused.status, 2);
+    assert.match(refused.stderr, /started without --config/);
+    assert.equal((await tripgate.scrape()).reload_failed, 0);
+  });
+
   test('say what is wrong when there is no receiver', async (t) => {
     const path = join(tempDir(), 'other');
     await refuses(t, 'status', 2, /--control PATH or TRIPGATE_CONTROL/);

@@ -226,6 +226,8 @@ describe('a NimBus endpoint', { concurrency: 4 }, () => {
     assert.match(stdout, /1 message, to be reported to the Resolver as failed[^]*stays blocked/);
     assert.doesNotMatch(stdout + (await bus.tripgate('give-up', '--id', 'other', ...control)).stdout, /dead-letter/);
     await bus.expect('s', 'Error');
+    const status = async () => (await bus.tripgate('status', ...control)).stdout;
+    await waitFor(async () => /NimBus +1 session left to an operator/.test(await status()), 'status tells of it');
   });
 
   for (const mode of ['binary', 'structured']) {

@@ -99,7 +99,7 @@ describe('routes', { concurrency: 3 }, () => {
     assert.match(body, /^tripgate_circuit_state\{route="down"\} 1\n[^]*^tripgate_circuit_state\{route="well"\} 0$/m);
     assert.equal((await request(tripgate.port, '/readyz')).body, 'missing: a source is not attached\n');
     assert.equal((await request(tripgate.port, '/readyz/well')).status, 200);
-    assert.match(await tripgate.command('status'), /down +open .*Http503[^]*missing +disconnected .*cannot receive from missing/);
+    assert.match(await tripgate.command('status'), /down +open .* ago: Http503[^]*missing +disconnected .* ago: cannot receive from missing/);
     assert.match(await tripgate.command('held'), /^ROUTE +ID[^]*\nhung +\S+ .*running/);
 
     assert.match(await tripgate.command('pause --route well'), /^well: paused/);
