@@ -83,8 +83,10 @@ if(TRIPGATE_PROGRAMS)
   install_help(zsh _tripgate ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
   install_help(fish tripgate.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
   install(FILES tools/deploy/tripgate@.service DESTINATION lib/systemd/system)
-  install(DIRECTORY docs/ tools/deploy tools/examples TYPE DOC
+  # The manual and what it links to, laid out as in the source tree so that its links resolve.
+  install(FILES README.md CHANGELOG.md TYPE DOC)
+  install(DIRECTORY docs include TYPE DOC)
+  install(DIRECTORY tools/deploy tools/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/tools
           REGEX "__pycache__|_test.yml$" EXCLUDE)
-  install(FILES CHANGELOG.md TYPE DOC)
   include(${here}/Package.cmake)
 endif()

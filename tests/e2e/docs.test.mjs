@@ -8,6 +8,7 @@ import { describe, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 
 import { binary, httpService, run, skipUnless, start, tempDir } from './harness/index.mjs';
+import { brokenLinks } from './harness/links.mjs';
 import { loadgen } from './harness/loadgen.mjs';
 import { playGuide } from './harness/transcript.mjs';
 
@@ -17,11 +18,6 @@ const pagesIn = (folder) =>
 const GUIDES = pagesIn('docs/guides');
 const PAGES = ['README.md', 'CHANGELOG.md', ...pagesIn('docs'), ...GUIDES];
 const read = (page) => readFileSync(resolve(ROOT, page), 'utf8');
-
-function anchors(page) {
-  const headings = [...read(page).matchAll(/^#+ (.+)$/gm)];
-  return headings.map(([, title]) => title.toLowerCase().replace(/[^\w -]/g, '').replaceAll(' ', '-'));
-}
 
 /** The arguments of each `tripgate` command in a page's shell examples, as the shell splits them. */
 function examples(page) {
@@ -49,13 +45,7 @@ function localise(words, service, folder) {
 }
 
 test('every link in the manual leads somewhere', () => {
-  for (const page of PAGES) {
-    for (const [, path, anchor] of read(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)) {
-      const target = resolve(ROOT, path ? join(dirname(page), path) : page);
-      assert(existsSync(target), `${page} links to ${path}`);
-      assert(!anchor || anchors(target).includes(anchor), `${page} links to ${path}#${anchor}`);
-    }
-  }
+  assert.deepEqual(brokenLinks(PAGES.map((page) => join(ROOT, page))), []);
 });
 
 test('the index names every page', () => {

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { lstatSync, readFileSync } from 'node:fs';
 import { test } from 'node:test';
 
+import { brokenLinks } from '../harness/links.mjs';
 import { rideOutOutage } from '../harness/outage.mjs';
 import { BUILD, SOURCE, commandsInHelp, sh, wordsOf } from './installed.mjs';
 
@@ -53,6 +54,12 @@ test('installing starts and enables nothing', async () => {
 test('the alerts and the dashboard are installed, without their tests', () => {
   const monitoring = files.flatMap((path) => /\/deploy\/monitoring\/(.*)/.exec(path)?.[1] ?? []);
   assert.deepEqual(monitoring.sort(), ['alerts.yml', 'collector.yaml', 'dashboard.json']);
+});
+
+test('every link in the installed manual leads somewhere', () => {
+  const pages = files.filter((path) => path.endsWith('.md'));
+  assert(pages.includes('/usr/share/doc/tripgate/docs/guides/first-run.md'));
+  assert.deepEqual(brokenLinks(pages), []);
 });
 
 test('no file names a folder of the machine that built it', () => {

@@ -8,7 +8,7 @@ import { start, tempDir } from '../harness/index.mjs';
 import { loadgen } from '../harness/loadgen.mjs';
 import { BUILD, SOURCE, sh, wordsOf } from './installed.mjs';
 
-const EXAMPLE = '/usr/share/doc/tripgate/examples/receive.c';
+const EXAMPLE = '/usr/share/doc/tripgate/tools/examples/receive.c';
 const HEADERS = '/usr/include/tripgate';
 
 // `cmake --install`, and then a move.
