@@ -21,7 +21,7 @@ OURS, WHOLE = "tripgate", "tripgate, all metadata"
 STRINGS, SINGLE = "tripgate, string bodies", "tripgate, no batches"
 AS_STRINGS = ["--batch=200", f"--concurrency={BATCHES}", "--prefetch=0"]
 AS_JSON = [*AS_STRINGS, "--json-bodies"]
-BATCHED = [*AS_JSON, "--batch=100", "--fields=id", "--properties=none"]
+BATCHED = [*AS_JSON, "--fields=id", "--properties=none"]
 UNBATCHED = ["--concurrency=64"]
 NEW_TABLE = """
     DROP TABLE IF EXISTS orders;
