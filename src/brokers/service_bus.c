@@ -203,13 +203,13 @@ static inline void settle_on_link(tg_receipt *receipt)
 static void request_settlement(tg_receipt *receipt);
 
 /* A session's settlements keep their order, or a crash would bring back a message whose successor
- * is gone. */
+ * is gone. That is the order of their deliveries, as a malformed message has no number. */
 static void go_on_with_session(tg_broker_link *link)
 {
     tg_receipt *first = NULL;
     TG_LIST_EACH (node, &link->after_request) {
         tg_receipt *receipt = TG_CONTAINER_OF(node, tg_receipt, lock.node);
-        if (!first || receipt->sequence_number < first->sequence_number)
+        if (!first || (int32_t)(receipt->id - first->id) < 0)
             first = receipt;
     }
     if (!first) {

@@ -74,6 +74,20 @@ Test(service_bus, a_session_goes_no_further_than_a_refused_settlement)
     rig_free(rig);
 }
 
+Test(service_bus, a_malformed_message_keeps_its_place_among_refused_settlements)
+{
+    test_rig *rig =
+        rig_new((rig_config){.shape = RIG_SESSIONS, .options = "prefetch=100", .run_inline = true});
+    broker_throttle_settlements(rig->broker, 70 * TG_SECOND);
+    rig_publish(rig, 3, 1);
+    broker_publish_trusted(rig->entity, &(broker_supplied){.head = TG_LITERAL("junk"),
+                                                           .session_id = TG_LITERAL("s-0"),
+                                                           .tag = rig->message_count++});
+    rig_drain(rig, 3 * TG_MINUTE);
+    assert_each_was_delivered_once(rig);
+    rig_free(rig);
+}
+
 Test(service_bus, no_settlement_of_a_session_overtakes_a_refused_one)
 {
     test_rig *rig = rig_new((rig_config){
