@@ -68,7 +68,10 @@ tg_held *tg_retries_next(tg_context *context, bool fresh_waiting)
         return NULL;
     if (fresh_waiting && !retries->has_turn)
         return NULL;
-    const uint64_t start_ns = next_start_ns(context, fresh_waiting);
+    /* A copy that has come back takes turns with these, but has no more claim than they. */
+    const tg_held *ready = tg_queue_first(context, TG_LINE_READY);
+    const bool is_copy = ready && !tg_history_is_fresh(&ready->trouble.history);
+    const uint64_t start_ns = next_start_ns(context, fresh_waiting && !is_copy);
     if (start_ns > context->policy_time->now_ns) {
         tg_timer_at(context->policy_time, &retries->timer, start_ns);
         return NULL;

@@ -178,3 +178,15 @@ Test(poison, that_could_fill_every_slot_leaves_room_for_healthy_messages)
         rig_free(rig);
     }
 }
+
+Test(poison, that_keeps_coming_back_as_copies_leaves_those_passed_over_their_turns)
+{
+    test_rig *rig = rig_new(
+        (rig_config){.shape = RIG_QUEUE,
+                     .options = "concurrency=1 prefetch=2 retry-delay=300ms retry-max-delay=2s",
+                     .service_ns = TG_SECOND});
+    for (size_t i = 0; i < 200; i++)
+        rig->messages[publish_one(rig)].poison = i < 190 && i != 180;
+    RIG_RUN_UNTIL(rig, rig->messages[180].handled > 0, 30 * TG_MINUTE);
+    rig_free(rig);
+}
