@@ -12,6 +12,16 @@
 
 #include <stdlib.h>
 
+/* Into a batch that drew retry. Each of its messages has its number, until it fails in another. If
+ * all of them succeed first, none was at fault. */
+typedef struct inquiry {
+    uint32_t number, size, uncleared;
+} inquiry;
+
+enum {
+    INQUIRIES = 256 /* the latest; halves are called first, so about as many as slots are open */
+};
+
 struct tg_batches {
     tg_batcher batcher;
     tg_context *context;
@@ -21,6 +31,8 @@ struct tg_batches {
     uint64_t completed; /* when that was last set */
     bool was_throttled; /* with no success since */
     tg_timer timer;
+    uint32_t inquiries_opened;
+    inquiry *inquiries; /* by number, once there is one */
 };
 
 /* A batch that is being put together. */
@@ -43,6 +55,31 @@ static uint32_t current_size(struct tg_batches *batches)
     return batches->size;
 }
 
+/* Its number; 0 for a failure that would not count against a kind. One death of the service cuts
+ * off many calls. */
+static uint32_t open_inquiry(struct tg_batches *batches, const tg_batch *batch)
+{
+    if (batch->call.verdict != TG_RETRY || batch->call.explanation.is_cut_off)
+        return 0;
+    if (!batches->inquiries)
+        batches->inquiries = tg_calloc(INQUIRIES, sizeof(inquiry));
+    const uint32_t number = ++batches->inquiries_opened, size = (uint32_t)batch->count;
+    batches->inquiries[number % INQUIRIES] = (inquiry){number, size, size};
+    return number;
+}
+
+void tg_batches_note_end(const tg_held *held)
+{
+    const uint32_t number = held->trouble.inquiry;
+    if (number == 0 || held->trouble.history.failures > 0 ||
+        !tg_verdict_completes(held->delivery.verdict))
+        return;
+    tg_context *context = held->context;
+    inquiry *own = &context->batches->inquiries[number % INQUIRIES];
+    if (own->number == number && --own->uncleared == 0)
+        tg_evidence_note_chance_failure(context->team->evidence, own->size, tg_moment(context));
+}
+
 static void returned(tg_batcher *batcher, tg_batch *batch)
 {
     struct tg_batches *batches = TG_CONTAINER_OF(batcher, struct tg_batches, batcher);
@@ -54,8 +91,12 @@ static void returned(tg_batcher *batcher, tg_batch *batch)
 
     const uint32_t size = current_size(batches);
     batches->size = TG_MAX(size / 2, 1);
-    for (size_t i = 0; i < batch->count; i++)
-        tg_held_trouble(tg_held_of(batch->items[i]))->batch_max = (uint32_t)(batch->count + 1) / 2;
+    const uint32_t number = open_inquiry(batches, batch);
+    for (size_t i = 0; i < batch->count; i++) {
+        tg_trouble *trouble = tg_held_trouble(tg_held_of(batch->items[i]));
+        trouble->batch_max = (uint32_t)(batch->count + 1) / 2;
+        trouble->inquiry = number;
+    }
     tg_report_batch_failure(batches->context, call, batch->count);
     if (call->verdict == TG_THROTTLED && batches->was_throttled)
         tg_verdict_pause_receiving(tg_held_of(batch->items[0]), call->explanation.retry_after_ns);
@@ -84,6 +125,7 @@ void tg_batches_fini(tg_context *context)
         free(batch);
     }
     tg_timer_cancel(context->sched, &context->batches->timer);
+    free(context->batches->inquiries);
     free(context->batches);
 }
 
@@ -109,12 +151,14 @@ static uint32_t most_with(const forming *self, const tg_held *held)
     return held->trouble.batch_max > 0 ? TG_MIN(self->most, held->trouble.batch_max) : self->most;
 }
 
+/* A defective message fails as it joins, which could open the circuit on those that have. */
 static bool may_join(const forming *self, const tg_held *held)
 {
     return held && tg_history_is_fresh(&held->trouble.history) &&
            self->batch->count < most_with(self, held) &&
            (self->batch->count == 0 ||
-            self->bytes + held->storage.len <= held->context->policy->batch_bytes);
+            (held->delivery.defect == TG_DEFECT_NONE &&
+             self->bytes + held->storage.len <= held->context->policy->batch_bytes));
 }
 
 /* False if the message did not join: it was refused, put in another line, or answered by
@@ -142,7 +186,7 @@ static tg_held *follower_of(const tg_held *held)
         tg_policy_sends_replies(held->context->policy) || held->link_node.next == &link->held)
         return NULL;
     tg_held *next = TG_CONTAINER_OF(held->link_node.next, tg_held, link_node);
-    return next->waits == TG_FOR_TURN && next->delivery.defect == TG_DEFECT_NONE ? next : NULL;
+    return next->waits == TG_FOR_TURN ? next : NULL;
 }
 
 static tg_batch *take_batch(struct tg_batches *batches)

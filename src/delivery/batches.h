@@ -13,6 +13,9 @@ uint32_t tg_batches_passengers(const tg_context *context);
 /* Whether the first ready message should wait for more. The processor is woken in time. */
 bool tg_batches_are_filling(tg_context *context, const tg_held *first);
 
+/* As the try of a message that has been in trouble ends. */
+void tg_batches_note_end(const tg_held *held);
+
 /* Calls the fresh messages at the front of the ready line together. False if the breaker refuses.
  */
 bool tg_batches_start(tg_context *context);

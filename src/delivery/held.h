@@ -60,6 +60,7 @@ typedef struct tg_trouble {
     tg_failure failure;      /* the latest; `before` is filled in as its try begins */
     uint64_t due_ns;         /* of the next try, on the policy's time */
     uint32_t batch_max;      /* half of the last batch in which it failed; else 0 */
+    uint32_t inquiry;        /* into that failure: see batches.c */
     uint32_t write_failures; /* of its dead letter or its reply */
     size_t copy_bytes, reply_bytes;
     tg_amqp_send *send;

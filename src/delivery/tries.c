@@ -2,6 +2,7 @@
 
 #include "base/inlining.h"
 #include "breaker/shard.h"
+#include "delivery/batches.h"
 #include "delivery/link.h"
 #include "delivery/probe.h"
 #include "delivery/queue.h"
@@ -164,6 +165,7 @@ static void ended(tg_delivery *delivery)
     count_call(held);
     if (TG_UNLIKELY(held->trouble.is_set)) {
         tg_retries_note_end(held);
+        tg_batches_note_end(held);
         if (held->trouble.failure.isolated)
             atomic_store(&held->context->team->runs_suspect, false);
     }

@@ -72,6 +72,7 @@ struct tg_evidence {
     streak throttled;
     uint64_t throttles_some_until_ns;
     uint64_t cut_off_ns;
+    tg_wellness batches; /* of all kinds, by their failures that no message explains */
 };
 
 #define LOAD(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
@@ -84,6 +85,8 @@ tg_evidence *tg_evidence_new(const tg_evidence_config *config)
     evidence->tallies = tg_calloc_aligned(config->cores, sizeof(success_tally));
     evidence->samples = tg_calloc_aligned(config->cores, sizeof(success_samples));
     pthread_mutex_init(&evidence->lock, NULL);
+    tg_wellness_init(&evidence->batches, config->window_ns, config->poison_percent,
+                     (tg_fresh_successes){0}, 0);
     return evidence;
 }
 
@@ -147,15 +150,21 @@ static tg_fresh_successes fresh_of(successes merged)
     return (tg_fresh_successes){merged.fresh_count, merged.fresh_ns};
 }
 
-/* Under the lock. Finds or makes the kind's record, and has successes noted from now on. */
-static kind_record *track(tg_evidence *evidence, uint64_t kind_hash, uint64_t now_ns)
+/* Under the lock. */
+static void want_successes(tg_evidence *evidence, uint64_t now_ns)
 {
     const tg_evidence_config *config = &evidence->config;
     if (!tg_evidence_is_wanted(evidence, now_ns))
         STORE(evidence->wanted_since_ns, now_ns);
     if (now_ns + config->memory_ns > LOAD(evidence->wanted_until_ns)) /* every core reads it */
         STORE(evidence->wanted_until_ns, now_ns + config->memory_ns + config->memory_ns / 8);
+}
 
+/* Under the lock. Finds or makes the kind's record, and has successes noted from now on. */
+static kind_record *track(tg_evidence *evidence, uint64_t kind_hash, uint64_t now_ns)
+{
+    const tg_evidence_config *config = &evidence->config;
+    want_successes(evidence, now_ns);
     _Atomic(kind_record *) *places = places_for(evidence, kind_hash), *place = &evidence->shared;
     for (size_t way = 0; way < WAYS; way++) {
         const kind_record *kind = places[way];
@@ -278,10 +287,18 @@ static void extend(streak *failing, uint64_t key, uint64_t success_ns, uint64_t 
     failing->last_ns = TG_MAX(failing->last_ns, now_ns);
 }
 
-/* Successes make a kind well without taking the lock, so that is noticed only at the next look. */
-static void look_at_wellness(struct kind_failures *failures, successes own, uint64_t now_ns)
+static bool are_batches_well(const tg_evidence *evidence)
 {
-    const bool is_well = tg_wellness_holds(&failures->wellness, fresh_of(own), 0);
+    return tg_wellness_holds(&evidence->batches, fresh_of(merge(evidence, evidence->tallies, 0)),
+                             0);
+}
+
+/* Successes make a kind well without taking the lock, so that is noticed only at the next look. */
+static void look_at_wellness(const tg_evidence *evidence, struct kind_failures *failures,
+                             successes own, uint64_t now_ns)
+{
+    const bool is_well =
+        are_batches_well(evidence) && tg_wellness_holds(&failures->wellness, fresh_of(own), 0);
     if (is_well && failures->was_unwell)
         failures->recovered_ns = now_ns;
     failures->was_unwell = !is_well;
@@ -304,7 +321,7 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
     const successes own = successes_of(evidence, kind);
     const uint64_t any_success_ns = merge(evidence, evidence->tallies, 0).ended_ns;
 
-    look_at_wellness(failures, own, now_ns);
+    look_at_wellness(evidence, failures, own, now_ns);
     note_latest(&failures->latest, history->key, now_ns);
     if (now_ns < history->spared_until_ns)
         note_latest(&failures->latest_spared, history->key, now_ns);
@@ -330,6 +347,16 @@ bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_hist
     const bool pauses = throttles && evidence->throttled.count > TG_FEW;
     pthread_mutex_unlock(&evidence->lock);
     return pauses;
+}
+
+void tg_evidence_note_chance_failure(tg_evidence *evidence, uint32_t size, uint64_t now_ns)
+{
+    pthread_mutex_lock(&evidence->lock);
+    want_successes(evidence, now_ns);
+    const tg_fresh_successes all = fresh_of(merge(evidence, evidence->tallies, 0));
+    for (uint32_t i = 0; i < size; i++)
+        (void)tg_wellness_note_failure(&evidence->batches, all, now_ns);
+    pthread_mutex_unlock(&evidence->lock);
 }
 
 bool tg_evidence_throttles_some(tg_evidence *evidence, uint64_t now_ns)
@@ -370,9 +397,9 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
     const uint64_t lately_ns = now_ns - TG_MIN(evidence->config.memory_ns, now_ns);
     const uint64_t sample_ns = sampled_ns(evidence, kind_hash);
     const uint64_t success_ns = TG_MAX(own.began_ns, sample_ns);
-    look_at_wellness(failures, own, now_ns);
+    look_at_wellness(evidence, failures, own, now_ns);
     const tg_facts facts = {
-        .kind_is_well = !was_unwell &&
+        .kind_is_well = !was_unwell && are_batches_well(evidence) &&
                         tg_wellness_holds(&failures->wellness, fresh_of(own), history->counted_as),
         .recovered_ns = failures->recovered_ns,
         .cut_off_ns = evidence->cut_off_ns,

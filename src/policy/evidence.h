@@ -60,13 +60,18 @@ typedef enum tg_failure_type {
 bool tg_evidence_note_failure(tg_evidence *evidence, uint64_t kind_hash, tg_history *history,
                               tg_failure_type type, uint64_t now_ns);
 
+/* A batch of `size` drew retry, yet each of its messages then succeeded: the service fails by
+ * chance. Halving hides that from the kinds, as few messages fail all the way down to a call of
+ * their own. So it counts against every kind, as if each message had failed. */
+void tg_evidence_note_chance_failure(tg_evidence *evidence, uint32_t size, uint64_t now_ns);
+
 /* Whether, within the last window, a message was throttled and a success followed before there was
  * cause for a pause: the service throttles some messages, such as one tenant's, not its caller. */
 bool tg_evidence_throttles_some(tg_evidence *evidence, uint64_t now_ns);
 
 /* What the evidence says about one message. */
 typedef struct tg_facts {
-    bool kind_is_well;     /* few enough of its kind's other fresh messages draw retry */
+    bool kind_is_well;     /* few others of its kind draw retry, and few batches by chance */
     uint64_t recovered_ns; /* when its kind was first seen to be well after it was not; or 0 */
     uint64_t cut_off_ns;   /* when the service last went away during any call; or 0 */
     bool many_are_spared;  /* more than TG_FEW sessions of its kind, lately: see session_run.h */

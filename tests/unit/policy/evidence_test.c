@@ -60,6 +60,18 @@ static void fail_fresh(uint64_t kind, unsigned count)
         (void)fail(kind, &(tg_history){0}, TG_FAILURE_RETRY);
 }
 
+Test(evidence, a_batch_that_failed_by_chance_counts_against_every_kind_by_its_size)
+{
+    const tg_history fresh = {0};
+    tg_evidence_note_chance_failure(evidence, TG_FEW, now_ns);
+    cr_assert(tg_evidence_about(evidence, OURS, &fresh, now_ns).kind_is_well);
+    tg_evidence_note_chance_failure(evidence, 50, now_ns);
+    unsigned successes = 0;
+    for (; !tg_evidence_about(evidence, OURS, &fresh, now_ns).kind_is_well; successes++)
+        (void)succeed(THEIRS);
+    cr_assert_eq(successes + 52, 5000, "50 too many are 1%% of that many calls");
+}
+
 /* One letter an event, with a count before it if it repeats:
  *   m our message fails, and a another one, however often they have before
  *   f a fresh one fails, r is refused, u finds the service unavailable, c is cut off, t throttled
