@@ -25,7 +25,7 @@ static void check_admission(const sim_world *world, const sim_call *call)
     unsigned probes = 0;
     TG_LIST_EACH (node, &process->calls) {
         const sim_call *other = TG_CONTAINER_OF(node, sim_call, node);
-        running++;
+        running += other == other->leader;
         probes += !other->timed_out && other->epoch == call->epoch;
     }
     SIM_CHECK(world, running < process->most_slots, "concurrency", "%u handlers run already",
@@ -36,6 +36,24 @@ static void check_admission(const sim_world *world, const sim_call *call)
               "open circuit", "message %u starts", call->message->number);
     SIM_CHECK(world, call->circuit == TG_CIRCUIT_CLOSED || probes == 0, "one probe",
               "message %u starts while another probe runs", call->message->number);
+}
+
+static void check_batch(const sim_world *world, const sim_call *call)
+{
+    const size_t size = tg_batch_size(call->whole);
+    const bool is_probe = obeys_breaker(world) && call->circuit != TG_CIRCUIT_CLOSED;
+    SIM_CHECK(world,
+              size == 1 || (size <= world->settings->batch && !is_probe &&
+                            size * world->plan.body_size <= world->settings->batch_bytes),
+              "batch", "message %u is called in a batch of %zu", call->message->number, size);
+}
+
+static bool is_earlier_in_batch(const sim_call *call, const sim_message *message)
+{
+    const sim_call *other = call->leader;
+    while (other != call && other->message != message)
+        other = other->next;
+    return other != call;
 }
 
 static void check_rate(const sim_world *world, sim_process *process)
@@ -85,13 +103,14 @@ void sim_check_dotnet_call(const sim_world *world, const sim_message *event, boo
 
 /* The dead letter of one that has failed may still be on its way, but then it is never called
  * again. A NimBus event that is out of attempts keeps its session blocked. */
-static void check_order(const sim_world *world, const sim_message *message)
+static void check_order(const sim_world *world, const sim_call *call)
 {
+    const sim_message *message = call->message;
     SIM_CHECK(world, !message->overtaken || message->faults > 0, "session order",
               "message %u is called again after it was overtaken", message->number);
     for (sim_message *earlier = message->previous; earlier && earlier->handled == 0;
          earlier = earlier->previous) {
-        if (!holds_back_later_ones(earlier) ||
+        if (!holds_back_later_ones(earlier) || is_earlier_in_batch(call, earlier) ||
             sim_excuse_use(world, message, sim_excuse_overtaking(earlier, message)))
             continue;
         SIM_CHECK(world,
@@ -116,14 +135,16 @@ static void check_session_state(const sim_world *world, const sim_call *call)
 }
 
 /* Each fault that took a message from a handler, or doubled it, allows one more call beside it. */
-static void check_alone(const sim_world *world, const sim_message *message)
+static void check_alone(const sim_world *world, const sim_call *call)
 {
+    const sim_message *message = call->message;
     unsigned overlaps = 0;
     TG_LIST_EACH (process_node, &world->processes) {
         const sim_process *process = TG_CONTAINER_OF(process_node, sim_process, node);
         TG_LIST_EACH (node, &process->calls) {
-            const sim_message *other = TG_CONTAINER_OF(node, sim_call, node)->message;
-            const bool shares = world->plan.sessions > 0
+            const sim_call *beside = TG_CONTAINER_OF(node, sim_call, node);
+            const sim_message *other = beside->message;
+            const bool shares = world->plan.sessions > 0 && beside->leader != call->leader
                                     ? other->label.session == message->label.session
                                     : other == message;
             if (!shares || process->crashed)
@@ -197,15 +218,18 @@ void sim_check_call(sim_call *call)
               tg_delivery_core(call->delivery), message->number,
               sim_nature_name(message->label.nature), message->label.is_victim ? " victim" : "",
               message->kind, tg_delivery_attempt(call->delivery));
-    check_admission(world, call);
-    check_rate(world, call->core->process);
+    if (call == call->leader) {
+        check_admission(world, call);
+        check_rate(world, call->core->process);
+    }
+    check_batch(world, call);
     check_message(world, call);
     check_content(world, call);
     check_duplicate(world, message);
-    check_alone(world, message);
-    check_order(world, message);
+    check_alone(world, call);
+    check_order(world, call);
     check_session_state(world, call);
-    call->is_first = message->calls++ == 0;
+    call->is_first = message->calls++ == message->shared_calls;
 }
 
 /* From its turn in its session; and for one that the outage would have hit, from the end of that.
@@ -223,6 +247,13 @@ static void note_wait(sim_world *world, const sim_call *call)
         *longest_ns = TG_MAX(*longest_ns, call->began_ns - since_ns);
 }
 
+static void count_failed_call(const sim_world *world)
+{
+    sim_outcome *outcome = &world->report->outcome;
+    outcome->failed_calls++;
+    outcome->failed_in_first_minute += world->time.now_ns < world->outage_began_ns + TG_MINUTE;
+}
+
 static void note_failure(sim_world *world, const sim_call *call)
 {
     sim_message *message = call->message;
@@ -235,10 +266,10 @@ static void note_failure(sim_world *world, const sim_call *call)
     message->retries += answer == SIM_500 || answer == SIM_SILENCE || answer == SIM_CUT_OFF;
     message->refused |= answer == SIM_VERDICT;
     message->got_4xx |= answer == SIM_400;
-    outcome->failed_calls++;
-    outcome->failed_in_first_minute += world->time.now_ns < world->outage_began_ns + TG_MINUTE;
+    count_failed_call(world);
     if (sim_is_poison(message))
-        outcome->most_poison_calls = TG_MAX(outcome->most_poison_calls, message->calls);
+        outcome->most_poison_calls =
+            TG_MAX(outcome->most_poison_calls, message->calls - message->shared_calls);
 }
 
 void sim_note_finish(const sim_call *call)
@@ -249,8 +280,17 @@ void sim_note_finish(const sim_call *call)
     if (process->crashed)
         return;
     sim_digest(world, (uint64_t)message->number << 8 | call->answer);
-    sim_trace(world, "%u.%u answer: %u %s", process->number, tg_delivery_core(call->delivery),
-              message->number, sim_answer_name(call->answer));
+    sim_trace(world, "%u.%u answer: %u %s%s", process->number, tg_delivery_core(call->delivery),
+              message->number, sim_answer_name(call->answer),
+              call->is_shared ? ", with others" : "");
+    if (call->is_shared) {
+        message->shared_calls++;
+        if (call == call->leader && call->answer != SIM_YIELDED)
+            count_failed_call(world);
+        if (call->answer == SIM_429) /* which blames nobody even in a call of one message */
+            sim_record_call(call);
+        return;
+    }
     sim_record_call(call);
     sim_check_budget(call);
     if (call->epoch == process->epoch && call->circuit == TG_CIRCUIT_HALF_OPEN) {

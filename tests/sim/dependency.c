@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define DEAFNESS_NS (20 * TG_MINUTE)
+#define EACH_OF_BATCH(call, first) for (sim_call * (call) = (first); (call); (call) = (call)->next)
 
 const char *sim_answer_name(sim_answer answer)
 {
@@ -23,23 +24,30 @@ void sim_set_outage(sim_world *world, sim_outage outage)
         world->outage_began_ns = world->time.now_ns;
 }
 
-static sim_answer draw_answer(sim_world *world, const sim_call *call)
+/* An outage strikes a call, however many messages that has. */
+static sim_answer draw_outage(sim_world *world, const sim_call *first)
 {
-    const sim_label *label = &call->message->label;
     const sim_outage *outage = &world->outage;
-    if (world->time.now_ns < world->killed_until_ns)
-        return SIM_503;
-    if (outage->answer != SIM_OK && (label->is_victim || !outage->victims_only) &&
-        sim_chance(&world->random, outage->percent))
-        return outage->answer == SIM_ERRATIC
-                   ? (sim_answer)(SIM_500 + tg_random_below(&world->random, SIM_ERRATIC - SIM_500))
-                   : outage->answer;
+    bool is_exposed = !outage->victims_only;
+    for (const sim_call *call = first; call; call = call->next)
+        is_exposed |= call->message->label.is_victim;
+    if (outage->answer == SIM_OK || !is_exposed || !sim_chance(&world->random, outage->percent))
+        return SIM_OK;
+    return outage->answer == SIM_ERRATIC
+               ? (sim_answer)(SIM_500 + tg_random_below(&world->random, SIM_ERRATIC - SIM_500))
+               : outage->answer;
+}
+
+static sim_answer answer_by_nature(const sim_message *message)
+{
+    const sim_label *label = &message->label;
+    const bool is_first = message->calls == 1;
     switch (label->nature) {
     case SIM_FLAKY:
-        return call->is_first ? SIM_500 : SIM_OK;
+        return is_first ? SIM_500 : SIM_OK;
     case SIM_HANGS:
     case SIM_DEAF:
-        return call->is_first ? SIM_SILENCE : SIM_OK;
+        return is_first ? SIM_SILENCE : SIM_OK;
     case SIM_INVALID:
         return SIM_VERDICT;
     case SIM_POISON:
@@ -53,18 +61,71 @@ static sim_answer draw_answer(sim_world *world, const sim_call *call)
     }
 }
 
-static void begin(sim_call *call, sim_process *process, tg_delivery *delivery)
+static void answer_all(sim_call *first, sim_answer answer)
+{
+    EACH_OF_BATCH (call, first) {
+        call->answer = answer;
+        call->is_shared = first->next != NULL;
+    }
+}
+
+/* Whether the reply to a batch can say this of one message, and complete the others. */
+static bool can_be_exception(const sim_world *world, sim_answer answer)
+{
+    return world->plan.names_exceptions && answer != SIM_400 && answer != SIM_SILENCE &&
+           answer != SIM_CUT_OFF;
+}
+
+/* The service goes through a batch in order, and leaves a session at its first exception. */
+static void draw_answers(sim_world *world, sim_call *first)
+{
+    const bool is_dead = world->time.now_ns < world->killed_until_ns;
+    const sim_answer outage = is_dead ? SIM_503 : draw_outage(world, first);
+    if (outage != SIM_OK && (is_dead || !world->outage.victims_only)) {
+        answer_all(first, outage);
+        return;
+    }
+    const sim_call *exception = NULL;
+    EACH_OF_BATCH (call, first) {
+        const sim_label *label = &call->message->label;
+        call->is_shared = exception && world->plan.sessions > 0 &&
+                          exception->message->label.session == label->session &&
+                          exception->message->label.source == label->source;
+        call->answer = call->is_shared                        ? SIM_YIELDED
+                       : outage != SIM_OK && label->is_victim ? outage
+                                                              : answer_by_nature(call->message);
+        if (call->answer == SIM_OK || call->is_shared)
+            continue;
+        if (!can_be_exception(world, call->answer)) {
+            answer_all(first, call->answer);
+            return;
+        }
+        exception = call;
+    }
+}
+
+static sim_call *begin(sim_process *process, tg_delivery *whole)
 {
     sim_world *world = process->world;
-    *call = (sim_call){.core = &process->cores[tg_delivery_core(delivery)],
-                       .delivery = delivery,
-                       .message = sim_message_of(world, tg_delivery_message(delivery)),
-                       .began_ns = world->time.now_ns};
+    sim_call *first = NULL, **place = &first;
     sim_faults_step(world, true);
-    sim_check_call(call);
-    tg_list_append(&process->calls, &call->node);
-    call->core->running++;
-    call->answer = draw_answer(world, call);
+    for (size_t i = 0; i < tg_batch_size(whole); i++, place = &(*place)->next) {
+        tg_delivery *delivery = tg_batch_item(whole, i);
+        sim_call *call = *place = TG_NEW(sim_call);
+        *call = (sim_call){.core = &process->cores[tg_delivery_core(delivery)],
+                           .delivery = delivery,
+                           .whole = whole,
+                           .leader = first,
+                           .message = sim_message_of(world, tg_delivery_message(delivery)),
+                           .began_ns = world->time.now_ns};
+        sim_check_call(call);
+        tg_list_append(&process->calls, &call->node);
+        tg_list_append(&process->unheard_calls, &call->unheard_node);
+    }
+    TG_ASSERT(first);
+    first->core->running++;
+    draw_answers(world, first);
+    return first;
 }
 
 static void kill_service(sim_world *world)
@@ -75,9 +136,9 @@ static void kill_service(sim_world *world)
     TG_LIST_EACH (process_node, &world->processes) {
         TG_LIST_EACH (node, &TG_CONTAINER_OF(process_node, sim_process, node)->calls) {
             sim_call *call = TG_CONTAINER_OF(node, sim_call, node);
-            if (call->is_deaf || call->timed_out)
+            if (call != call->leader || call->is_deaf || call->timed_out)
                 continue;
-            call->answer = SIM_CUT_OFF;
+            answer_all(call, SIM_CUT_OFF);
             tg_timer_at(&world->time.sched, &call->timer, world->time.now_ns);
         }
     }
@@ -97,9 +158,8 @@ static tg_verdict succeed(const sim_world *world, const sim_call *call)
 }
 
 /* As the built-in HTTP handler would put it. */
-static tg_verdict verdict_of(sim_world *world, const sim_call *call)
+static tg_verdict verdict_of(sim_world *world, const sim_call *call, tg_delivery *delivery)
 {
-    tg_delivery *delivery = call->delivery;
     switch (call->answer) {
     case SIM_OK:
         return succeed(world, call);
@@ -126,17 +186,28 @@ static tg_verdict verdict_of(sim_world *world, const sim_call *call)
 }
 
 /* The call has its effect, if any. */
-static tg_verdict finish(sim_call *call)
+static tg_verdict finish(sim_call *first)
 {
-    const sim_process *process = call->core->process;
+    const sim_process *process = first->core->process;
     sim_world *world = process->world;
-    tg_list_remove(&call->node);
-    call->core->running--;
-    if (call->answer == SIM_CUT_OFF && world->time.now_ns >= world->killed_until_ns &&
-        call->message->label.nature == SIM_KILLER && !process->crashed)
+    bool kills = false;
+    first->core->running--;
+    EACH_OF_BATCH (call, first) {
+        tg_list_remove(&call->node);
+        kills |= call->answer == SIM_CUT_OFF && call->message->label.nature == SIM_KILLER;
+    }
+    if (kills && world->time.now_ns >= world->killed_until_ns && !process->crashed)
         kill_service(world);
-    sim_note_finish(call);
-    return verdict_of(world, call);
+    EACH_OF_BATCH (call, first)
+        sim_note_finish(call);
+    if (!first->next || first->is_shared)
+        return verdict_of(world, first, first->whole);
+    /* It says nothing of those that it left out, as their session's exception speaks for them. */
+    EACH_OF_BATCH (call, first) {
+        if (!call->is_shared)
+            tg_batch_set_verdict(call->delivery, verdict_of(world, call, call->delivery));
+    }
+    return TG_COMPLETE;
 }
 
 static uint64_t draw_service_ns(sim_world *world)
@@ -146,22 +217,32 @@ static uint64_t draw_service_ns(sim_world *world)
            tg_random_below(&world->random, plan->service_ns - plan->least_service_ns);
 }
 
+static void forget(sim_call *call)
+{
+    tg_list_remove(&call->unheard_node);
+    free(call);
+}
+
 static tg_verdict run_inline(tg_delivery *delivery, void *context)
 {
-    sim_call call;
-    begin(&call, context, delivery);
-    sim_world *world = call.core->process->world;
+    sim_call *call = begin(context, delivery);
+    sim_world *world = call->core->process->world;
     world->time.now_ns += draw_service_ns(world);
-    if (call.answer == SIM_SILENCE)
-        call.answer = SIM_500;
-    return finish(&call);
+    if (call->answer == SIM_SILENCE)
+        answer_all(call, SIM_500);
+    const tg_verdict verdict = finish(call);
+    for (sim_call *next; call; call = next) {
+        next = call->next;
+        forget(call);
+    }
+    return verdict;
 }
 
 static void answer(tg_timer *timer)
 {
     sim_call *call = TG_CONTAINER_OF(timer, sim_call, timer);
     const tg_verdict verdict = finish(call);
-    tg_delivery_finish(call->delivery, verdict);
+    tg_delivery_finish(call->whole, verdict);
 }
 
 /* It yields after a while, or finishes if that comes sooner. A deaf call ends with its process. */
@@ -170,7 +251,8 @@ static void cancel(tg_delivery *delivery, tg_cancel reason, void *context)
     (void)delivery;
     sim_call *call = context;
     sim_world *world = call->core->process->world;
-    call->timed_out |= reason == TG_CANCEL_TIMEOUT;
+    EACH_OF_BATCH (each, call)
+        each->timed_out |= reason == TG_CANCEL_TIMEOUT;
     if (!tg_list_linked(&call->node))
         return;
     const uint64_t due_ns = world->time.now_ns + draw_service_ns(world);
@@ -178,17 +260,19 @@ static void cancel(tg_delivery *delivery, tg_cancel reason, void *context)
                                        : reason < TG_CANCEL_TIMEOUT && !world->plan.heeds_pause;
     if (ignores || call->timer.due_ns <= due_ns)
         return;
-    call->answer = call->timed_out ? SIM_SILENCE : SIM_YIELDED;
+    answer_all(call, call->timed_out ? SIM_SILENCE : SIM_YIELDED);
     tg_timer_at(&world->time.sched, &call->timer, due_ns);
 }
 
-static uint64_t draw_duration_ns(sim_world *world, const sim_call *call)
+static uint64_t draw_duration_ns(sim_world *world, sim_call *first)
 {
     const uint64_t long_ns = world->settings->handler_timeout_ns / 4 * 3;
-    if (call->answer == SIM_SILENCE)
+    if (first->answer == SIM_SILENCE)
         return DEAFNESS_NS;
-    if (call->message->label.nature == SIM_SLOW)
-        return long_ns;
+    EACH_OF_BATCH (call, first) {
+        if (call->message->label.nature == SIM_SLOW)
+            return long_ns;
+    }
     if (sim_chance(&world->random, world->plan.straggler_percent))
         return tg_random_below(&world->random, long_ns);
     return draw_service_ns(world);
@@ -196,14 +280,16 @@ static uint64_t draw_duration_ns(sim_world *world, const sim_call *call)
 
 static void start_call(tg_delivery *delivery, void *context)
 {
-    sim_call *call = TG_NEW(sim_call);
-    begin(call, context, delivery);
+    sim_call *call = begin(context, delivery);
     sim_world *world = call->core->process->world;
-    tg_list_append(&call->core->process->unheard_calls, &call->unheard_node);
-    call->is_deaf =
-        call->message->label.nature == SIM_DEAF && call->answer == SIM_SILENCE && call->is_first;
+    EACH_OF_BATCH (each, call)
+        call->is_deaf |= each->message->label.nature == SIM_DEAF && each->answer == SIM_SILENCE &&
+                         each->message->calls == 1;
     if (call->is_deaf) { /* it outlasts the renewal of its lock, and may have the only slot */
-        sim_touch_message(call->core, call->message);
+        EACH_OF_BATCH (each, call) {
+            each->is_deaf = true;
+            sim_touch_message(call->core, each->message);
+        }
         if (!world->story)
             sim_allow_delay(world, DEAFNESS_NS, true);
     }
@@ -226,8 +312,7 @@ static tg_verdict end_call(tg_delivery *delivery, tg_verdict verdict, void *cont
                 sim_note_finish(call);
             }
             sim_record_hearing(call);
-            tg_list_remove(node);
-            free(call);
+            forget(call);
         }
     }
     return verdict;
@@ -247,11 +332,12 @@ void sim_dependency_install(sim_process *process)
     pipeline->uses_session_state = plan->session_state;
     if (plan->observed)
         tg_pipeline_observe(pipeline, (tg_observer){observe, process->world});
+    tg_handler handler = {.context = process, .takes_batches = true};
     if (plan->runs_inline) {
-        tg_pipeline_route(pipeline, NULL,
-                          (tg_handler){.run_inline = run_inline, .context = process});
-        return;
+        handler.run_inline = run_inline;
+    } else {
+        handler.start_async = start_call;
+        tg_pipeline_use(pipeline, (tg_middleware){.after = end_call, .context = process});
     }
-    tg_pipeline_route(pipeline, NULL, (tg_handler){.start_async = start_call, .context = process});
-    tg_pipeline_use(pipeline, (tg_middleware){.after = end_call, .context = process});
+    tg_pipeline_route(pipeline, NULL, handler);
 }

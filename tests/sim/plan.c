@@ -268,6 +268,19 @@ sim_plan sim_plan_draw(tg_random *random)
     return plan;
 }
 
+void sim_plan_draw_batches(sim_plan *plan, uint64_t seed)
+{
+    tg_random random = {seed << 32};
+    if (plan->shape == SIM_NIMBUS || !sim_chance(&random, 25))
+        return;
+    tg_buf_printf(&plan->options, " batch=%" PRIu64, sim_between(&random, 2, 100));
+    if (sim_chance(&random, 50))
+        tg_buf_printf(&plan->options, " batch-wait=%" PRIu64 "ms", sim_between(&random, 1, 500));
+    if (sim_chance(&random, 20))
+        tg_buf_printf(&plan->options, " batch-bytes=%" PRIu64 "KiB", sim_between(&random, 1, 64));
+    plan->names_exceptions = sim_chance(&random, 50);
+}
+
 const char *sim_shape_name(sim_shape shape)
 {
     static const char *const names[] = {"plain", "queue", "subscription", "sessions", "nimbus"};
@@ -284,9 +297,11 @@ const char *sim_nature_name(sim_nature nature)
 
 void sim_plan_print(const sim_plan *plan)
 {
-    printf("%s, %u x %u cores%s%s%s%s\noptions: %s\n", sim_shape_name(plan->shape), plan->processes,
-           plan->cores, plan->inbox ? ", inbox" : "", plan->session_state ? ", session state" : "",
+    printf("%s, %u x %u cores%s%s%s%s%s\noptions: %s\n", sim_shape_name(plan->shape),
+           plan->processes, plan->cores, plan->inbox ? ", inbox" : "",
+           plan->session_state ? ", session state" : "",
            plan->runs_inline ? ", inline handler" : "",
+           plan->names_exceptions ? ", batches with exceptions" : "",
            plan->rights == BROKER_LISTEN ? ", no Send right" : "", plan->options.data);
     printf("one way %s, mail within %s, locks of %s, skew %" PRId64 " ms\nbroker:",
            tg_duration_text(plan->one_way_ns).text, tg_duration_text(plan->mail_delay_ns).text,

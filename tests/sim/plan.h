@@ -62,6 +62,7 @@ typedef struct sim_plan {
     unsigned split_percent;
 
     bool runs_inline, heeds_pause;
+    bool names_exceptions; /* in a batch, rather than fail it as a whole */
     uint64_t least_service_ns, service_ns;
     unsigned straggler_percent; /* of calls, which take up to most of the handler timeout */
     unsigned messages;
@@ -84,6 +85,7 @@ typedef struct sim_plan {
 } sim_plan;
 
 sim_plan sim_plan_draw(tg_random *random);
+void sim_plan_draw_batches(sim_plan *plan, uint64_t seed);
 void sim_plan_print(const sim_plan *plan);
 void sim_plan_fini(sim_plan *plan);
 

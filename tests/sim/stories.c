@@ -10,6 +10,7 @@
 #define AT_ONCE 2
 
 #define BUSY .rate = 20
+#define BATCHES .shapes = NOT_NIMBUS, .options = "batch=50 batch-wait=100ms", .rate = 500
 #define TENANT(permille)                                                                           \
     .victim_permille = (permille), .rate_is_per_process = true, .own_sessions = true
 #define POISON_FIRST(count) .backlog = (count), .odd = SIM_POISON, .odd_count = (count), .rate = 4
@@ -187,6 +188,39 @@ const sim_story sim_stories[] = {
      .odd_from = 500,
      .odd_count = 1,
      .kills = 7},
+
+    /* Batches, which fail as a whole */
+    {.name = "batch-outage",
+     BATCHES,
+     .answer = SIM_500,
+     .span = 60,
+     .from_start = true,
+     .failed_in_first_minute = 100},
+    {.name = "batch-brown-out", BATCHES, .answer = SIM_500, .percent = 35},
+    {.name = "batch-tenant",
+     BATCHES,
+     TENANT(30),
+     .answer = SIM_500,
+     .span = 60,
+     .never_opens = true},
+    {.name = "batch-poison",
+     BATCHES,
+     .lasts = 600,
+     .odd = SIM_POISON,
+     .odd_from = 500,
+     .odd_count = 20,
+     .odd_every = 1000,
+     .own_sessions = true,
+     .poison_calls = 5,
+     .never_opens = true,
+     .wait = AT_ONCE},
+    {.name = "batch-killer",
+     BATCHES,
+     .lasts = HOUR,
+     .odd = SIM_KILLER,
+     .odd_from = 500,
+     .odd_count = 1,
+     .kills = 14},
 
     /* The receiver's own troubles */
     {.name = "restart-loop",

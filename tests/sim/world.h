@@ -54,9 +54,10 @@ typedef struct sim_message {
 
     /* From its handler. */
     unsigned calls, handled;
-    unsigned failures; /* calls that neither succeeded nor were cancelled */
-    unsigned retries;  /* those of them that drew "retry" */
-    bool refused;      /* with an explicit "dead-letter" */
+    unsigned shared_calls; /* see sim_call */
+    unsigned failures;     /* calls that neither succeeded nor were cancelled */
+    unsigned retries;      /* those of them that drew "retry" */
+    bool refused;          /* with an explicit "dead-letter" */
     bool got_4xx;
     bool overtaken; /* in its session */
     uint64_t first_failed_ns, last_failed_ns;
@@ -104,10 +105,12 @@ typedef struct sim_core {
     uint64_t overflowed_ns; /* when its log last said that a message did not fit */
 } sim_core;
 
+/* A batch has one for each of its messages. The first leads: it has the slot and the timer. */
 typedef struct sim_call {
     tg_list node, unheard_node;
     sim_core *core;
-    tg_delivery *delivery;
+    tg_delivery *delivery, *whole; /* its message's, and the one that the handler was given */
+    struct sim_call *leader, *next;
     sim_message *message;
     tg_timer timer;
     sim_answer answer;
@@ -115,6 +118,7 @@ typedef struct sim_call {
     unsigned delivery_number; /* of its message */
     tg_circuit circuit;       /* as it began */
     bool is_first, is_deaf, timed_out;
+    bool is_shared; /* it has failed along with others, which says nothing about its message */
 } sim_call;
 
 /* The different messages of a kind that have failed since its last success. */
