@@ -48,6 +48,21 @@ tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit)
     return (tg_bytes){bytes.data, limit};
 }
 
+void tg_text_abridge(char *out, size_t size, const char *text)
+{
+    static const char gap[] = " ... ";
+    const tg_bytes whole = tg_bytes_of(text);
+    if (whole.len < size) {
+        memcpy(out, text, whole.len + 1);
+        return;
+    }
+    const size_t half = (size - sizeof gap) / 2;
+    const char *tail = text + whole.len - half;
+    while (((uint8_t)*tail & 0xc0) == 0x80)
+        tail++;
+    (void)snprintf(out, size, "%.*s%s%s", TG_BYTES_ARGS(tg_bytes_cut(whole, half)), gap, tail);
+}
+
 char *tg_bytes_dup(tg_bytes bytes)
 {
     char *copy = tg_calloc(bytes.len + 1, 1);

@@ -55,7 +55,8 @@ static const char *advise(const tg_entity *entity, tg_error_code code)
         if (!is_users)
             return "check whether the entity should require sessions";
         return entity->policy->sessions ? "if the entity has no sessions, leave out --sessions"
-                                        : "if the entity requires sessions, add --sessions";
+                                        : "if the entity requires sessions, add --sessions; if it "
+                                          "is a topic, name a subscription";
     default:
         return NULL;
     }

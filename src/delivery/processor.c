@@ -59,8 +59,8 @@ static void begin_to_stop(tg_processor *processor)
     const uint64_t timeout_ns = context->policy->stop_timeout_ns;
     context->gate.is_stopping = true;
     tg_log_write(context->log, running > 0 || context->core == 0 ? TG_LOG_INFO : TG_LOG_DEBUG,
-                 "stopping", "Stopping: %u running handlers have up to %s", running,
-                 tg_duration_text(timeout_ns).text);
+                 "stopping", "Stopping: waiting up to %s for %u running message%s",
+                 tg_duration_text(timeout_ns).text, running, running == 1 ? "" : "s");
     tg_timer_after(context->sched, &processor->stop_timer, timeout_ns);
     tg_sources_each_link(context, tg_link_retire);
 }

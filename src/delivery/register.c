@@ -232,9 +232,7 @@ static void summarize(const tg_register *self, tg_status *status, uint64_t now_n
                   oldest->blocks_session ? " in session " : "",
                   oldest->blocks_session ? message->session : "", message->kind,
                   tg_kept_explanation(message->kept), *message->cause ? ". " : "", message->cause);
-    const tg_bytes cut = tg_bytes_cut(tg_bytes_of(text), sizeof status->oldest_kept.text - 1);
-    (void)snprintf(status->oldest_kept.text, sizeof status->oldest_kept.text, "%.*s",
-                   TG_BYTES_ARGS(cut));
+    tg_text_abridge(status->oldest_kept.text, sizeof status->oldest_kept.text, text);
     free(text);
 }
 

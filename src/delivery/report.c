@@ -5,6 +5,7 @@
 #include "delivery/source.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
     /* Of an id, a session, a cause or one part of a kind. Service Bus's 128 characters fit. */
@@ -105,8 +106,9 @@ static tg_held_message describe(const tg_held *held, tg_buf *texts)
     const size_t id = add_text(texts, text_of(tg_delivery_id(delivery), scratch));
     const size_t session =
         add_text(texts, text_of(tg_message_field(&delivery->message, TG_FIELD_GROUP_ID), scratch));
-    (void)snprintf(scratch, sizeof scratch, "%s%s%s", cause ? cause->kind : "", cause ? ": " : "",
-                   cause ? cause->text : "");
+    char *whole = cause ? tg_format("%s: %s", cause->kind, cause->text) : NULL;
+    tg_text_abridge(scratch, TEXT_MAX + 1, whole ? whole : "");
+    free(whole);
     const size_t why = add_text(texts, tg_bytes_of(scratch));
     const size_t kind = texts->len;
     (void)read_kind(held, texts);

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define US TG_MICROSECOND
 #define MS TG_MILLISECOND
@@ -51,11 +52,10 @@ typedef union remark_words {
 
 void tg_bulletin_post(tg_bulletin *bulletin, int64_t unix_ms, const char *kind, const char *text)
 {
-    char whole[sizeof(tg_remark)]; /* longer than the text, which shows where a character is cut */
-    (void)snprintf(whole, sizeof whole, "%s%s%s", kind ? kind : "", kind ? ": " : "", text);
+    char *whole = tg_format("%s%s%s", kind ? kind : "", kind ? ": " : "", text);
     remark_words copy = {.remark.unix_ms = unix_ms};
-    memcpy(copy.remark.text, whole,
-           tg_bytes_cut(tg_bytes_of(whole), sizeof copy.remark.text - 1).len);
+    tg_text_abridge(copy.remark.text, sizeof copy.remark.text, whole);
+    free(whole);
 
     /* Each word is released, so a reader that sees one sees the odd version before it. */
     tg_counter_add(&bulletin->version, 1);

@@ -98,7 +98,8 @@ static TG_COLD void failed(tg_held *held, tg_outcome outcome, tg_verdict verdict
 {
     const tg_context *context = held->context;
     /* First, so that whoever is told of an opening can read why. */
-    if (verdict == TG_RETRY || verdict == TG_UNAVAILABLE || verdict == TG_DEAD_LETTER)
+    if (verdict == TG_RETRY || verdict == TG_UNAVAILABLE || verdict == TG_DEAD_LETTER ||
+        verdict == TG_THROTTLED)
         tg_bulletin_post(&context->stats->handler_error, tg_sched_unix_ms(context->sched),
                          cause ? cause->kind : tg_verdict_name(verdict),
                          cause ? cause->text : "the handler gave no reason");

@@ -96,13 +96,13 @@ static void start(tg_router *router, tg_receiver *route)
 static void log_totals(tg_receiver *route)
 {
     const tg_status status = tg_receiver_status(route);
-    tg_route_announce(route, TG_LOG_INFO, "stopped",
-                      tg_format("Stopped after %" PRIu64 " messages: %" PRIu64
-                                " completed, %" PRIu64 " dead-lettered, %" PRIu64
-                                " rescheduled, %" PRIu64 " handed back, %" PRIu64
-                                " left to the broker",
-                                status.received, status.completed, status.dead_lettered,
-                                status.rescheduled, status.handed_back, status.lost));
+    tg_route_announce(
+        route, TG_LOG_INFO, "stopped",
+        tg_format("Stopped after %" PRIu64 " message%s: %" PRIu64 " completed, %" PRIu64
+                  " dead-lettered, %" PRIu64 " rescheduled, %" PRIu64 " handed back, %" PRIu64
+                  " left to the broker",
+                  status.received, status.received == 1 ? "" : "s", status.completed,
+                  status.dead_lettered, status.rescheduled, status.handed_back, status.lost));
 }
 
 static bool is_running(const tg_router *router, const char *name)

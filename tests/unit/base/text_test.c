@@ -115,3 +115,14 @@ Test(time_text, agrees_with_the_c_library)
                   expected);
     }
 }
+
+Test(text, is_abridged_in_the_middle_and_between_characters)
+{
+    char out[16];
+    tg_text_abridge(out, sizeof out, "fifteen letters");
+    cr_assert_str_eq(out, "fifteen letters");
+    tg_text_abridge(out, sizeof out, "sixteen letters!");
+    cr_assert_str_eq(out, "sixte ... ters!");
+    tg_text_abridge(out, sizeof out, "ééééééééé");
+    cr_assert_str_eq(out, "éé ... éé");
+}
