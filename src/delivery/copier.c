@@ -95,7 +95,10 @@ static void retry_copy_sent(void *context, const tg_error *error)
         held->trouble.may_have_copy = true;
         tg_lock_doubt(&held->receipt.lock);
     }
-    tg_queue_enter(held);
+    if (held->trouble.write_failures > 0) /* it needs no call, only its reply or its dead letter */
+        held->timer.fire(&held->timer);
+    else
+        tg_queue_enter(held);
 }
 
 tg_copy_timing tg_copier_prepare(tg_held *held, tg_history *history)

@@ -148,3 +148,24 @@ Test(reply, that_is_refused_does_not_let_lost_connections_wear_its_message_out)
         rig_free(rig);
     }
 }
+
+Test(reply, and_a_copy_that_are_both_refused_bring_no_further_call)
+{
+    test_rig *rig =
+        rig_new((rig_config){.options = "source=/queues/work publish-to=other", .answer = reply});
+    broker_entity *replies = add_queue(rig, "other");
+    rig_publish(rig, 1, 0);
+    broker_refuse_sends(replies, "amqp:internal-error");
+    broker_refuse_sends(rig->entity, "amqp:internal-error");
+    for (int cut = 0; cut < 2; cut++) {
+        rig_run(rig, TG_MINUTE);
+        broker_drop_connections(rig->broker, NULL);
+    }
+    rig_run(rig, 10 * TG_MINUTE);
+    cr_assert(rig_logged(rig, "retry_copy_refused"));
+    cr_assert_eq(rig->messages[0].calls, 3, "one for each delivery");
+    broker_refuse_sends(replies, NULL);
+    rig_drain(rig, 2 * TG_MINUTE);
+    cr_assert(rig->messages[0].calls == 3 && stored_in(replies) == 1);
+    rig_free(rig);
+}
