@@ -64,6 +64,22 @@ static void check_departure(sim_world *world, sim_message *message, const broker
               event->fate == BROKER_COMPLETED && message->failures == 0 ? "unhandled" : "loss",
               "the last copy of message %u is %s, and it was neither handled nor dead-lettered",
               message->number, broker_fate_name(event->fate));
+    SIM_CHECK(world,
+              !world->plan.replies || message->replies > 0 || message->dead ||
+                  !sim_is_completed_by_handler(message),
+              "reply", "message %u is gone, and its reply is nowhere", message->number);
+}
+
+/* One that is not confirmed in time is sent again, as often as that happens. */
+static void check_reply(const sim_world *world, sim_message *message)
+{
+    message->replies++;
+    SIM_CHECK(world,
+              message->handled > 0 &&
+                  (message->replies == 1 ||
+                   (message->faults > 0 && sim_excuse_use(world, message, SIM_DUPLICATE_BY_FAULT))),
+              "reply", "message %u has %u replies, after %u successes and %u faults",
+              message->number, message->replies, message->handled, message->faults);
 }
 
 static bool count_unless_request(void *context, const broker_message_info *message)
@@ -155,6 +171,9 @@ void sim_check_event(void *context, const broker_event *event)
                   (long long)event->message->sequence_number, event->message->delivery_count,
                   TG_BYTES_ARGS(event->message->session_id), TG_BYTES_ARGS(event->reason));
     sim_dotnet_note_event(world, event);
+    if (event->fate == BROKER_SCHEDULED ||
+        (event->fate == BROKER_ENQUEUED && is_source(world, event->entity)))
+        sim_lease_note_copy(world, message);
     if (event->fate == BROKER_SCHEDULED) {
         world->scheduled++;
         message->stored++;
@@ -163,6 +182,8 @@ void sim_check_event(void *context, const broker_event *event)
                   "message %u has reached another subscriber twice", number);
     } else if (event->entity == world->dead_letters) {
         check_dead_letter(world, message, TG_LITERAL("forwarded"));
+    } else if (event->entity == world->replies) {
+        check_reply(world, message);
     } else if (is_source(world, event->entity)) {
         check_in_source(world, message, event);
     }

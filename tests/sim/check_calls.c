@@ -13,11 +13,6 @@ static bool obeys_breaker(const sim_world *world)
     return world->settings->breaker_mode == TG_BREAKER_ON;
 }
 
-static bool is_completed_by_handler(const sim_message *message)
-{
-    return message->label.nature != SIM_UNWANTED && message->label.nature != SIM_HANDED_OFF;
-}
-
 static void check_admission(const sim_world *world, const sim_call *call)
 {
     const sim_process *process = call->core->process;
@@ -124,7 +119,7 @@ static void check_session_state(const sim_world *world, const sim_call *call)
 {
     const sim_message *previous = call->message->previous;
     if (!world->plan.session_state || !previous || previous->stored > 0 || previous->dead ||
-        !is_completed_by_handler(previous) || (world->plan.inbox && previous->faults > 0))
+        !sim_is_completed_by_handler(previous) || (world->plan.inbox && previous->faults > 0))
         return;
     const tg_bytes state = tg_delivery_session_state(call->delivery);
     unsigned latest = 0;
@@ -159,17 +154,21 @@ static void check_alone(const sim_world *world, const sim_call *call)
     }
 }
 
+/* The inbox records a message only once its reply has been sent. */
 static void check_duplicate(const sim_world *world, const sim_message *message)
 {
     const bool is_remembered = world->plan.inbox && world->processes_started == 1 &&
-                               !world->plan.session_state && world->plan.shape != SIM_NIMBUS &&
-                               is_completed_by_handler(message);
-    SIM_CHECK(world,
-              message->handled == 0 || (message->handled <= message->faults && !is_remembered &&
-                                        sim_excuse_use(world, message, SIM_DUPLICATE_BY_FAULT)),
-              "duplicate",
-              "message %u is called again after %u successes, and %u faults touched it",
-              message->number, message->handled, message->faults);
+                               !world->plan.session_state && !world->plan.replies &&
+                               world->plan.shape != SIM_NIMBUS &&
+                               sim_is_completed_by_handler(message);
+    const sim_excuse excuse =
+        message->handled <= message->faults ? SIM_DUPLICATE_BY_FAULT : SIM_DUPLICATE_UNREPLIED;
+    SIM_CHECK(
+        world,
+        message->handled == 0 || (message->handled <= message->faults + message->let_go_unreplied &&
+                                  !is_remembered && sim_excuse_use(world, message, excuse)),
+        "duplicate", "message %u is called again after %u successes, and %u faults touched it",
+        message->number, message->handled, message->faults);
 }
 
 /* However often it was copied, the handler gets what was sent. */
@@ -299,7 +298,8 @@ void sim_note_finish(const sim_call *call)
     }
     if (call->answer == SIM_OK) {
         note_wait(world, call);
-        call->core->successes += call->epoch == process->epoch && is_completed_by_handler(message);
+        call->core->successes +=
+            call->epoch == process->epoch && sim_is_completed_by_handler(message);
         message->handled++;
         sim_note_resolved(world, message);
     } else if (call->answer != SIM_YIELDED) {

@@ -151,9 +151,11 @@ static tg_verdict succeed(const sim_world *world, const sim_call *call)
         return TG_DISCARD;
     if (message->label.nature == SIM_HANDED_OFF)
         return TG_HANDOFF;
+    const tg_bytes number = {(const char *)&message->number, sizeof message->number};
     if (world->plan.session_state)
-        (void)tg_delivery_set_session_state(
-            call->delivery, (tg_bytes){(const char *)&message->number, sizeof message->number});
+        (void)tg_delivery_set_session_state(call->delivery, number);
+    if (world->plan.replies)
+        tg_delivery_reply(call->delivery, number, NULL);
     return TG_COMPLETE;
 }
 

@@ -204,8 +204,10 @@ static sim_excuse excuse_4xx(const sim_world *world, history past, const sim_mes
 /* By the receiver's clock, which is all that a copy can go by. */
 static bool has_failed_for(const sim_world *world, const sim_message *message, uint64_t limit_ns)
 {
-    const uint64_t failing_ns = world->time.now_ns - message->first_failed_ns + TG_MILLISECOND;
-    return limit_ns != 0 && message->failures > 0 &&
+    const uint64_t since_ns =
+        message->failures > 0 ? message->first_failed_ns : message->resolved_ns;
+    const uint64_t failing_ns = world->time.now_ns - since_ns + TG_MILLISECOND;
+    return limit_ns != 0 && (message->failures > 0 || sim_is_reply_refused(world, message)) &&
            failing_ns + 2 * world->clock_steps_ns >= limit_ns;
 }
 

@@ -114,12 +114,14 @@ static void refuse_sends(sim_fault *fault)
         fault->entity = fault->world->entrance;
     broker_refuse_sends(fault->entity, conditions[which]);
     broker_refuse_sends(fault->world->dead_letters, conditions[which]);
+    broker_refuse_sends(fault->world->replies, conditions[which]);
 }
 
 static void accept_sends(sim_fault *fault)
 {
     broker_refuse_sends(fault->entity, NULL);
     broker_refuse_sends(fault->world->dead_letters, NULL);
+    broker_refuse_sends(fault->world->replies, NULL);
 }
 
 static void crash(sim_fault *fault)

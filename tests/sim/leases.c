@@ -177,6 +177,13 @@ void sim_lease_begin(sim_world *world, sim_message *message, const broker_event 
     }
 }
 
+void sim_lease_note_copy(const sim_world *world, sim_message *message)
+{
+    TG_LIST_EACH (node, &message->leases)
+        message->let_go_unreplied += sim_is_reply_refused(world, message) &&
+                                     TG_CONTAINER_OF(node, lease, in_message)->charges >= WORN;
+}
+
 static sim_excuse excuse_charge(const sim_world *world, const lease *held, broker_fate fate)
 {
     if (fate == BROKER_ABANDONED)
@@ -217,6 +224,8 @@ void sim_lease_end(sim_world *world, sim_message *message, const broker_event *e
             continue;
         const sim_excuse excuse =
             event->charged ? excuse_charge(world, held, event->fate) : SIM_NO_EXCUSE;
+        message->let_go_unreplied +=
+            sim_is_reply_refused(world, message) && held->core->process->stop_timeout_ends_ns != 0;
         message->is_worn_by_faults |= event->charged && excuse != SIM_CHARGED_TO_LEARN;
         SIM_CHECK(world, !event->charged || sim_excuse_use(world, message, excuse), "charge",
                   "message %u is charged a delivery (%s), and no fault touched it on core %u.%u "

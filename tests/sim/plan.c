@@ -268,17 +268,27 @@ sim_plan sim_plan_draw(tg_random *random)
     return plan;
 }
 
-void sim_plan_draw_batches(sim_plan *plan, uint64_t seed)
+static void draw_batches(sim_plan *plan, tg_random *random)
+{
+    tg_buf_printf(&plan->options, " batch=%" PRIu64, sim_between(random, 2, 100));
+    if (sim_chance(random, 50))
+        tg_buf_printf(&plan->options, " batch-wait=%" PRIu64 "ms", sim_between(random, 1, 500));
+    if (sim_chance(random, 20))
+        tg_buf_printf(&plan->options, " batch-bytes=%" PRIu64 "KiB", sim_between(random, 1, 64));
+    plan->names_exceptions = sim_chance(random, 50);
+}
+
+/* NimBus takes no batches, and has replies of its own. */
+void sim_plan_draw_calls(sim_plan *plan, uint64_t seed)
 {
     tg_random random = {seed << 32};
-    if (plan->shape == SIM_NIMBUS || !sim_chance(&random, 25))
+    if (plan->shape == SIM_NIMBUS)
         return;
-    tg_buf_printf(&plan->options, " batch=%" PRIu64, sim_between(&random, 2, 100));
-    if (sim_chance(&random, 50))
-        tg_buf_printf(&plan->options, " batch-wait=%" PRIu64 "ms", sim_between(&random, 1, 500));
-    if (sim_chance(&random, 20))
-        tg_buf_printf(&plan->options, " batch-bytes=%" PRIu64 "KiB", sim_between(&random, 1, 64));
-    plan->names_exceptions = sim_chance(&random, 50);
+    if (sim_chance(&random, 25))
+        draw_batches(plan, &random);
+    plan->replies = plan->rights == BROKER_MANAGE && sim_chance(&random, 12);
+    if (plan->replies)
+        tg_buf_printf(&plan->options, " publish-to=replies");
 }
 
 const char *sim_shape_name(sim_shape shape)

@@ -63,6 +63,7 @@ typedef struct sim_plan {
 
     bool runs_inline, heeds_pause;
     bool names_exceptions; /* in a batch, rather than fail it as a whole */
+    bool replies;          /* to each message that it completes */
     uint64_t least_service_ns, service_ns;
     unsigned straggler_percent; /* of calls, which take up to most of the handler timeout */
     unsigned messages;
@@ -85,7 +86,7 @@ typedef struct sim_plan {
 } sim_plan;
 
 sim_plan sim_plan_draw(tg_random *random);
-void sim_plan_draw_batches(sim_plan *plan, uint64_t seed);
+void sim_plan_draw_calls(sim_plan *plan, uint64_t seed);
 void sim_plan_print(const sim_plan *plan);
 void sim_plan_fini(sim_plan *plan);
 

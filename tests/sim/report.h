@@ -24,6 +24,7 @@ typedef enum sim_excuse {
     SIM_CHARGED_TO_LEARN,
     /* For the rest. */
     SIM_DUPLICATE_BY_FAULT,
+    SIM_DUPLICATE_UNREPLIED,
     SIM_OVERLAP_BY_FAULT,
     SIM_BUFFER_FULL,
     SIM_PASSED_BY_DOTNET,

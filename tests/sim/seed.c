@@ -90,7 +90,7 @@ void sim_run_seed(const sim_request *request, sim_report *report)
         sim_plan_fini(&world.plan);
         return;
     }
-    sim_plan_draw_batches(&world.plan, request->seed);
+    sim_plan_draw_calls(&world.plan, request->seed);
     sim_dotnet_plan(&world);
     sim_world_start(&world);
     sim_faults_plan(&world);

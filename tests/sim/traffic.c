@@ -24,7 +24,7 @@ static uint64_t number_of(void *context, const tg_message *message)
         (void)tg_value_text(event_id, digits, sizeof digits);
         return strtoull(digits + strlen("e-"), NULL, 10);
     }
-    /* The forwarded copy of a malformed message, whose bytes end in its number. */
+    /* A reply, or the forwarded copy of a malformed message, ends in its number. */
     uint32_t tail;
     const tg_bytes body = tg_message_body(message);
     memcpy(&tail, body.data + body.len - sizeof tail, sizeof tail);
@@ -65,6 +65,7 @@ void sim_broker_start(sim_world *world)
                                                    });
     broker_set_clock_skew(world->broker, plan->skew_ms);
     world->dead_letters = broker_add_queue(world->broker, "dead", NULL, NULL);
+    world->replies = broker_add_queue(world->broker, "replies", NULL, NULL);
     if (plan->shape == SIM_NIMBUS) {
         sim_nimbus_start(world);
         return;

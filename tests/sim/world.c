@@ -73,6 +73,7 @@ const char *sim_excuse_name(sim_excuse excuse)
         [SIM_CHARGED_BY_OVERFLOW] = "charge: a buffer overflow, where a release is charged",
         [SIM_CHARGED_TO_LEARN] = "charge: a process learns that a release is charged",
         [SIM_DUPLICATE_BY_FAULT] = "duplicate: a fault touched the message",
+        [SIM_DUPLICATE_UNREPLIED] = "duplicate: a stop or wear, while its reply was refused",
         [SIM_OVERLAP_BY_FAULT] = "overlap: a fault touched the message",
         [SIM_BUFFER_FULL] = "wait: the buffer is full, and no copy is possible",
         [SIM_PASSED_BY_DOTNET] = "order: .NET has handled a later event already",

@@ -43,14 +43,15 @@ typedef struct sim_message {
     uint64_t published_ns, resolved_ns;
 
     /* From the broker. */
-    unsigned stored, fanned_out, deliveries;
+    unsigned stored, fanned_out, deliveries, replies;
     bool dead;
     bool lock_ran_out; /* and it has not been delivered since */
     tg_list leases;
-    unsigned faults;         /* that touched a delivery of it */
-    unsigned lessons;        /* releases that showed a process that this broker charges for them */
-    bool is_worn_by_faults;  /* or by stops or overflows */
-    uint64_t missed_copy_ns; /* when it was worn, and a copy could have saved it; or 0 */
+    unsigned faults;  /* that touched a delivery of it */
+    unsigned lessons; /* releases that showed a process that this broker charges for them */
+    unsigned let_go_unreplied; /* times, at a stop or as worn, while sim_is_reply_refused() */
+    bool is_worn_by_faults;    /* or by stops or overflows */
+    uint64_t missed_copy_ns;   /* when it was worn, and a copy could have saved it; or 0 */
 
     /* From its handler. */
     unsigned calls, handled;
@@ -178,7 +179,7 @@ struct sim_world {
 
     broker_key key;
     broker *broker;
-    broker_entity *sources[SIM_SOURCES_MAX], *entrance, *bystander, *dead_letters;
+    broker_entity *sources[SIM_SOURCES_MAX], *entrance, *bystander, *dead_letters, *replies;
     unsigned source_count;
     struct sim_neighbourhood *neighbourhood;
     tg_list processes, ended_processes;
@@ -227,9 +228,20 @@ static inline bool sim_is_poison(const sim_message *message)
     return message->label.nature >= SIM_POISON;
 }
 
+static inline bool sim_is_completed_by_handler(const sim_message *message)
+{
+    return message->label.nature != SIM_UNWANTED && message->label.nature != SIM_HANDED_OFF;
+}
+
 static inline bool sim_is_resolved(const sim_message *message)
 {
     return message->handled > 0 || message->dead || message->skipped;
+}
+
+static inline bool sim_is_reply_refused(const sim_world *world, const sim_message *message)
+{
+    return world->plan.replies && (world->has_refused_writes || message->faults > 0) &&
+           message->handled > 0 && message->replies == 0;
 }
 
 /* Leaving out the stray parked copy of a NimBus event that has been resolved. */
@@ -331,6 +343,7 @@ void sim_cut_connection(sim_core *core);
 /* leases.c: who holds which delivery, and which faults touched it */
 
 void sim_lease_begin(sim_world *world, sim_message *message, const broker_event *event);
+void sim_lease_note_copy(const sim_world *world, sim_message *message);
 /* The message leaves or is put back. Checks any charge. */
 void sim_lease_end(sim_world *world, sim_message *message, const broker_event *event);
 /* A fault touches what the core holds, and what it is sent during `span_ns`: on its present
