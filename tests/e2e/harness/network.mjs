@@ -9,14 +9,16 @@ const HOST = '127.0.0.1';
 
 /**
  * A port that nothing listens on, for where port 0 will not do. It lies below the range that the
- * kernel hands out, so no connection or other listener on port 0 can take it meanwhile.
+ * kernel hands out, so no connection or other listener on port 0 can take it meanwhile. Nor can
+ * another test: an abstract socket of its name reserves it until this process ends.
  */
 export async function freePort() {
   const ephemeral = parseInt(readFileSync('/proc/sys/net/ipv4/ip_local_port_range', 'utf8'), 10);
   for (let tries = 1; ; tries++) {
     const port = randomInt(10_000, Math.max(ephemeral, 20_000));
-    const server = net.createServer().listen(port, HOST);
     try {
+      await once(net.createServer().listen(`\0tripgate-test-port-${port}`).unref(), 'listening');
+      const server = net.createServer().listen(port, HOST);
       await once(server, 'listening');
       await once(server.close(), 'close');
       return port;
