@@ -13,10 +13,7 @@
 enum {
     PAGE_MAX = 250, /* the broker's own limit */
     PARTITIONS_MAX = 256,
-    /* A partition counts as finished after this many pages in a row with nothing new, times the
-     * number of partitions that could have answered. If the broker picks among them at random, that
-     * leaves a message unseen about once in 20,000 times. */
-    PATIENCE = 10,
+    PATIENCE_LEAST = 10,
 };
 
 typedef struct partition {
@@ -28,7 +25,7 @@ typedef struct browser {
     tg_filter *filter;
     tg_browse_fn visit;
     void *context;
-    uint64_t selected;
+    uint64_t seen, selected;
     bool is_stopped;
     bool has_news; /* the latest page had a message that we had not seen */
     size_t count;
@@ -61,6 +58,7 @@ static bool consider(browser *self, const tg_message *message, int64_t from)
     if (number < place->next || place->is_through)
         return true;
     self->has_news = true;
+    self->seen++;
     place->is_through = number == INT64_MAX ||
                         tg_sb_partition(number + 1) != tg_sb_partition(number) ||
                         (wanted->to_sequence && number > wanted->to_sequence);
@@ -104,6 +102,18 @@ static bool read_page(browser *self, tg_items items, int64_t from, tg_error *err
                    "the messages from sequence number %" PRId64 " on are malformed", from);
 }
 
+/* A partition counts as finished after this many pages in a row with nothing new. If the broker
+ * picks at random among the partitions that could answer, n pages for each of them give up too soon
+ * once in e^n times. Every message runs that risk, so n grows by one as their number doubles. About
+ * one listing in 100,000 is then incomplete, however long it is. */
+static size_t patience(const browser *self, size_t at)
+{
+    size_t pages = PATIENCE_LEAST;
+    for (uint64_t seen = self->seen; seen > 0; seen /= 2)
+        pages++;
+    return pages * (self->count - at);
+}
+
 bool tg_client_browse(tg_client *client, const char *address, int64_t from, tg_filter *filter,
                       tg_browse_fn visit, void *context, tg_error *error)
 {
@@ -114,7 +124,7 @@ bool tg_client_browse(tg_client *client, const char *address, int64_t from, tg_f
     uint64_t size = limit > 0 ? TG_MIN(limit, PAGE_MAX) : PAGE_MAX;
     bool ok = true;
     for (size_t at = 0, misses = 0; ok && !self.is_stopped && at < self.count;) {
-        if (self.partitions[at].is_through || misses >= PATIENCE * (self.count - at)) {
+        if (self.partitions[at].is_through || misses >= patience(&self, at)) {
             at++;
             misses = 0;
             continue;
