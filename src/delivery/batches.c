@@ -55,11 +55,12 @@ static uint32_t current_size(struct tg_batches *batches)
     return batches->size;
 }
 
-/* Its number; 0 for a failure that would not count against a kind. One death of the service cuts
- * off many calls. */
+/* Its number; 0 for a failure that would not count against a kind. */
 static uint32_t open_inquiry(struct tg_batches *batches, const tg_batch *batch)
 {
-    if (batch->call.verdict != TG_RETRY || batch->call.explanation.is_cut_off)
+    const bool is_bystander =
+        batch->call.explanation.is_cut_off && batches->context->team->runs_suspect;
+    if (batch->call.verdict != TG_RETRY || is_bystander)
         return 0;
     if (!batches->inquiries)
         batches->inquiries = tg_calloc(INQUIRIES, sizeof(inquiry));

@@ -42,6 +42,7 @@ const sim_story sim_stories[] = {
      .percent = 45,
      .span = HOUR,
      .by_chance = true},
+    {.name = "resets-35", BUSY, .answer = SIM_CUT_OFF, .percent = 35},
     {.name = "flap-slow", BUSY, .answer = SIM_500, .down = 40, .period = 100},
     {.name = "flap-fast", BUSY, .answer = SIM_500, .down = 0.8, .period = 2},
 
@@ -197,6 +198,7 @@ const sim_story sim_stories[] = {
      .from_start = true,
      .failed_in_first_minute = 100},
     {.name = "batch-brown-out", BATCHES, .answer = SIM_500, .percent = 35},
+    {.name = "batch-resets", BATCHES, .answer = SIM_CUT_OFF, .percent = 35},
     {.name = "batch-tenant",
      BATCHES,
      TENANT(30),
