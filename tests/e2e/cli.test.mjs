@@ -6,7 +6,6 @@ import net from 'node:net';
 import { join } from 'node:path';
 import { text as readAll } from 'node:stream/consumers';
 import test from 'node:test';
-import { setTimeout as sleep } from 'node:timers/promises';
 
 import rhea from 'rhea';
 
@@ -210,10 +209,10 @@ test('a first signal that meets it on its way out leaves it its error and exit c
   const { reader, via } = fullPipe(); // which keeps it on its way out
   const line = `run --url ${source.url('app:wrong@')} --source orders --handler accept`;
   const receiver = start(t, '/bin/sh', [...via.slice(1), binary('tripgate'), ...words(line)]);
-  await receiver.until(() => source.connections > 0);
-  await sleep(2000);
+  const kernelShows = (file, pattern) => pattern.test(readFileSync(`/proc/${receiver.pid}/${file}`, 'utf8'));
+  await receiver.until(() => source.connections > 0 && kernelShows('syscall', /^\d+ 0x2 /), 'it wrote its error');
   receiver.signal('SIGTERM');
-  await sleep(100);
+  await receiver.until(() => kernelShows('status', /^ShdPnd:\s+0+$/m), 'it took the signal');
   assert.match(await readAll(new net.Socket({ fd: reader, writable: false })), /^tripgate: .*password/m);
   assert.equal(await receiver.exited(), 1);
 });
