@@ -58,6 +58,8 @@ const cases = {
       await s.strike(() => s.relay.down());
       await receiver.untilLogged(/Connection refused/);
       await s.relay.up();
+      // The bundled broker leaves with its last client, and the stop would wait for it in vain.
+      await receiver.until(() => s.relay.open() === 2, 'both cores were back');
     },
   },
 
