@@ -163,6 +163,7 @@ describe('kept messages', { concurrency: 3 }, () => {
     const tripgate = await scene(t, '--queue', ({ id }) => (id === 'slow' ? new Promise(() => {}) : 503),
       `${STAYS_CLOSED} --retry-delay 1h --retry-max-delay 1h`);
     await tripgate.send(1, '--id', 'slow');
+    await tripgate.until(() => tripgate.service.calls.length === 1); // the oldest is listed first
     await tripgate.send(1, '--id', 'down');
     await tripgate.scrapeUntil((m) => m.settled('rescheduled') === 1 && m.messages_in_flight === 1);
     assert.deepEqual((await tripgate.held()).map(({ id, place, kept: why }) => [id, place, why]),

@@ -10,6 +10,7 @@ import rhea from 'rhea';
 
 import { binary, run, start, tempDir, waitFor } from './harness/index.mjs';
 import { loadgen } from './harness/loadgen.mjs';
+import { request } from './harness/operations.mjs';
 import { ioSkips, receiver, stopCleanly } from './harness/rhea.mjs';
 
 const UNRULY = fileURLToPath(new URL('fixtures/unruly_worker.py', import.meta.url));
@@ -238,12 +239,16 @@ for (const [io, skip] of Object.entries(ioSkips)) {
     ]) {
       test(`charges the calls around "${subject}${body && ` ${body}`}" nothing`, async (t) => {
         const limit = subject === 'hang' ? ['--handler-timeout', '3s'] : [];
-        const rig = await unruly(t, io, ...limit);
+        const control = join(tempDir(), 'control');
+        const rig = await unruly(t, io, '--control', control, ...limit);
         const isAmbiguous = subject !== 'hang' && subject !== 'retire';
         const ids = ['a', 'b', 'culprit', 'c', 'd', 'e'];
-        const sent = ids.map((id) =>
-          rig.send({ message_id: id, ...(id === 'culprit' && { subject, body }) }),
-        );
+        const deeds = { a: { subject: 'wait' }, culprit: { subject, body } };
+        const sent = ids.map((id) => rig.send({ message_id: id, ...deeds[id] }));
+        // Until all have come, or the culprit's second try could get ahead of the last three.
+        const inFlight = async () => JSON.parse((await request(control, '/status')).body).messages.in_flight;
+        await rig.tripgate.until(async () => (await inFlight()) === ids.length, 'all were called');
+        writeFileSync(`${rig.journal}.go`, '');
         for (const [i, id] of ids.entries()) {
           assert.match(await rig.outcome(sent[i]), id === 'culprit' ? outcome : /accepted/);
           // A death among other calls is free, and the culprit is then called again, alone.
