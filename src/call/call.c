@@ -296,13 +296,13 @@ static TG_APART const tg_handler *route(tg_delivery *delivery)
 
 static TG_COLD tg_verdict explain_defect(tg_delivery *delivery)
 {
+    if (delivery->defect == TG_DEFECT_PAYLOAD) /* it has its cause */
+        return TG_DEAD_LETTER;
+    tg_delivery_clear_causes(delivery);
     if (delivery->defect == TG_DEFECT_OVERSIZED)
         return tg_delivery_fail(delivery, TG_DEAD_LETTER, "MessageTooLarge",
                                 "it is over --max-message-size %s",
                                 tg_size_text(delivery->caller->policy->max_message_size).text);
-    if (delivery->defect == TG_DEFECT_PAYLOAD)
-        return tg_delivery_fail(delivery, TG_DEAD_LETTER, "UnreadablePayload", "%s",
-                                delivery->flaw);
     tg_error error;
     TG_ASSERT(!tg_message_parse(&delivery->message, delivery->message.encoded, &error));
     return tg_delivery_fail(delivery, TG_DEAD_LETTER, "MalformedMessage", "%s", error.text);
@@ -329,12 +329,12 @@ static TG_APART bool enter_middleware(tg_delivery *delivery)
 static TG_HOT bool enter(tg_delivery *delivery)
 {
     atomic_store_explicit(&delivery->cancel, TG_CANCEL_NONE, memory_order_relaxed);
-    if (TG_UNLIKELY(delivery->explanation.is_given))
-        tg_delivery_clear_causes(delivery);
     if (TG_UNLIKELY(delivery->defect != TG_DEFECT_NONE)) {
         (void)answer_in_full(delivery, explain_defect(delivery));
         return false;
     }
+    if (TG_UNLIKELY(delivery->explanation.is_given))
+        tg_delivery_clear_causes(delivery);
     return TG_LIKELY(delivery->caller->pipeline->middleware_count == 0) ||
            enter_middleware(delivery);
 }

@@ -187,6 +187,13 @@ tg_verdict tg_delivery_hand_off(tg_delivery *delivery, const char *reason, const
     return TG_HANDOFF;
 }
 
+void tg_delivery_mark_unreadable(tg_delivery *delivery, const char *why)
+{
+    delivery->defect = TG_DEFECT_PAYLOAD;
+    tg_delivery_clear_causes(delivery);
+    (void)tg_delivery_fail(delivery, TG_DEAD_LETTER, "UnreadablePayload", "%s", why);
+}
+
 void tg_delivery_unwrap_cause(tg_delivery *delivery)
 {
     if (delivery->explanation.cause_count > 1)

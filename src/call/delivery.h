@@ -17,7 +17,7 @@ typedef enum tg_defect {
     TG_DEFECT_NONE,
     TG_DEFECT_MALFORMED,
     TG_DEFECT_OVERSIZED,
-    TG_DEFECT_PAYLOAD, /* found by a stage, which says what in `flaw` */
+    TG_DEFECT_PAYLOAD, /* see tg_delivery_mark_unreadable() */
 } tg_defect;
 
 typedef struct tg_handoff {
@@ -49,7 +49,6 @@ struct tg_delivery {
     bool is_original; /* and no copy */
     bool last_try_was_cut_off;
     tg_defect defect;
-    const char *flaw; /* borrowed */
 
     tg_verdict verdict;
     tg_explanation explanation;
@@ -73,6 +72,10 @@ struct tg_delivery {
 /* Borrows the transfer's payload, and notes a defect. */
 void tg_delivery_read(tg_delivery *delivery, const tg_amqp_transfer *transfer,
                       bool unwrap_data_contract);
+
+/* For a payload that is not what its protocol calls for. A try then ends at once, as a dead letter
+ * with this cause. */
+void tg_delivery_mark_unreadable(tg_delivery *delivery, const char *why);
 
 /* Removes the outermost cause, if it wraps another. */
 void tg_delivery_unwrap_cause(tg_delivery *delivery);

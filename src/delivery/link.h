@@ -56,7 +56,6 @@ typedef struct tg_link {
     } prefetch;
 
     /* Sessions. */
-    bool is_sought;   /* by others, as a stage says */
     bool is_in_run;   /* see policy/session_run.h */
     uint64_t busy_ns; /* when it was last seen with a message */
 } tg_link;

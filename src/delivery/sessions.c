@@ -8,7 +8,6 @@
 /* How long a new session gets to deliver its first message before it counts as empty. */
 #define FIRST_MESSAGE_NS TG_SECOND
 #define NEXT_BATCH_NS (5 * TG_MILLISECOND)
-#define SOUGHT_IDLE_NS TG_SECOND
 enum {
     ACCEPTS_MAX = 64, /* under way at once */
     /* Of the 5,000 links that a connection may have. Past BLOCKED_MANY, sessions are taken one at a
@@ -24,6 +23,15 @@ static bool may_have_more(tg_link *link)
     const uint64_t wait_ns = 4 * link->context->pace.round_trip_ns + NEXT_BATCH_NS;
     return link->credit > 1 && link->received >= link->credit &&
            !tg_link_is_past(link, link->busy_ns + wait_ns);
+}
+
+static uint64_t idle_ns(const tg_link *link)
+{
+    const tg_stage *stage = link->context->stage;
+    const uint64_t most_ns = stage && stage->session_idle_ns
+                                 ? stage->session_idle_ns(tg_buf_bytes(&link->broker.state.bytes))
+                                 : TG_NEVER;
+    return TG_MIN(link->context->policy->session_idle_ns, most_ns);
 }
 
 tg_role tg_session_role(tg_link *link)
@@ -58,9 +66,7 @@ tg_role tg_session_role(tg_link *link)
     if (!tg_list_empty(&link->settling) || may_have_more(link) ||
         (link->received == 0 && !tg_link_is_past(link, first_ns)))
         return TG_ROLE_BUSY;
-    const uint64_t idle_ns =
-        TG_MIN(policy->session_idle_ns, link->is_sought ? SOUGHT_IDLE_NS : TG_NEVER);
-    return tg_link_is_past(link, link->heard_ns + idle_ns) ? TG_ROLE_LEAVING : TG_ROLE_SPARE;
+    return tg_link_is_past(link, link->heard_ns + idle_ns(link)) ? TG_ROLE_LEAVING : TG_ROLE_SPARE;
 }
 
 /* How many sessions memory and the limit on links leave room to work on. */

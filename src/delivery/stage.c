@@ -97,12 +97,6 @@ tg_amqp_sender *tg_stage_reply_sender(tg_stage *stage, tg_bytes address, tg_erro
     return tg_replier_sender(stage->host.context, address, error);
 }
 
-void tg_stage_set_session_sought(const tg_delivery *delivery, bool is_sought)
-{
-    tg_link_touch(link_of(delivery));
-    link_of(delivery)->is_sought = is_sought;
-}
-
 tg_buf *tg_stage_session_state(const tg_delivery *delivery)
 {
     return &link_of(delivery)->broker.state.bytes;

@@ -58,6 +58,9 @@ struct tg_stage {
      * may be gone already. */
     void (*ended)(tg_stage *stage, tg_delivery *delivery, tg_fate fate);
 
+    /* The longest that an idle session with this state is kept, or TG_NEVER. May be NULL. */
+    uint64_t (*session_idle_ns)(tg_bytes state);
+
     /* Filled in by the processor. */
     struct tg_stage_host {
         struct tg_context *context;
@@ -115,8 +118,6 @@ tg_amqp_sender *tg_stage_reply_sender(tg_stage *stage, tg_bytes address, tg_erro
 
 /* These concern the delivery's session. */
 
-/* Whether others want its lock, so that it is let go soon after it is idle. */
-void tg_stage_set_session_sought(const tg_delivery *delivery, bool is_sought);
 tg_buf *tg_stage_session_state(const tg_delivery *delivery);
 tg_sb_call *tg_stage_save_session_state(const tg_delivery *delivery,
                                         void (*done)(void *context, tg_value result,

@@ -45,8 +45,9 @@ tg_nimbus_letter *tg_nimbus_letter_open(const tg_policy *policy, tg_sched *sched
     job->nimbus = &letter->endpoint;
     job->delivery = delivery;
     job->began_ns = sched->now_ns;
-    if ((delivery->flaw = flaw_of(letter))) {
-        delivery->defect = TG_DEFECT_PAYLOAD;
+    const char *flaw = flaw_of(letter);
+    if (flaw) {
+        tg_delivery_mark_unreadable(delivery, flaw);
         return letter;
     }
     const tg_value id = tg_copy_original_id(message); /* a replay is a copy, with a new id */

@@ -6,6 +6,7 @@
 
 /* A spare job keeps buffers up to this size. */
 #define SPARE_STORAGE_MAX (16 * TG_KIB)
+#define BLOCKED_IDLE_NS TG_SECOND
 enum {
     ENDPOINT_NAME_MAX = 50 /* it is a subscription's too */
 };
@@ -132,6 +133,15 @@ static void ended(tg_stage *stage, tg_delivery *delivery, tg_fate fate)
     nimbus->spare_count++;
 }
 
+/* An operator needs the lock of a blocked session to see why it is blocked. */
+static uint64_t session_idle_ns(tg_bytes stored)
+{
+    tg_nimbus_state state = {0};
+    const bool is_blocked = tg_nimbus_state_read(&state, stored, NULL) && state.blocked_event.data;
+    tg_nimbus_state_fini(&state);
+    return is_blocked ? BLOCKED_IDLE_NS : TG_NEVER;
+}
+
 static bool always_receive(tg_side *side)
 {
     (void)side;
@@ -159,7 +169,8 @@ tg_stage *tg_nimbus_new(const tg_policy *policy, tg_amqp_client *client, tg_inbo
                   .adjust_rule = adjust_rule,
                   .conclude = conclude,
                   .orphaned = orphaned,
-                  .ended = ended},
+                  .ended = ended,
+                  .session_idle_ns = session_idle_ns},
         .policy = policy,
         .client = tg_amqp_client_settings(client),
         .inbox = inbox,

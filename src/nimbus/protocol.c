@@ -124,9 +124,9 @@ static void hand_to_handler(tg_nimbus_job *job)
     }
     if (job->in.kind == TG_NIMBUS_RETRY || job->in.retry_count > 0)
         recall_history(job);
-    job->delivery->flaw = tg_nimbus_inbound_flaw(&job->in);
-    if (job->delivery->flaw) {
-        job->delivery->defect = TG_DEFECT_PAYLOAD;
+    const char *flaw = tg_nimbus_inbound_flaw(&job->in);
+    if (flaw) {
+        tg_delivery_mark_unreadable(job->delivery, flaw);
     } else {
         tg_nimbus_unwrap(&job->event, &job->in, &job->delivery->message,
                          job->nimbus->policy->event_type_property);
@@ -219,8 +219,6 @@ static void screen_retry(tg_nimbus_job *job)
 
 static void screen_in_session(tg_nimbus_job *job)
 {
-    /* An operator needs the lock of a blocked session to see why it is blocked. */
-    tg_stage_set_session_sought(job->delivery, tg_nimbus_is_blocked(job));
     if (job->state.owes_drain) {
         tg_nimbus_take_steps(job, drain_if_unblocked(job) | TG_DO_SAVE | TG_DO_SCREEN_AGAIN);
         return;

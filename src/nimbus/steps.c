@@ -168,7 +168,6 @@ static void saved(void *context, tg_value result, const tg_error *error)
 
 static void save(tg_nimbus_job *job)
 {
-    tg_stage_set_session_sought(job->delivery, tg_nimbus_is_blocked(job));
     tg_nimbus_state_write(&job->state, tg_stage_session_state(job->delivery));
     job->call = tg_stage_save_session_state(job->delivery, saved, job);
 }
