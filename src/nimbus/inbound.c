@@ -1,5 +1,6 @@
 #include "nimbus/inbound.h"
 
+#include "base/json_reader.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "servicebus/wire.h"
@@ -159,16 +160,24 @@ static tg_bytes bare(tg_bytes text)
     return tg_bytes_trim(text);
 }
 
+/* Jansson goes deeper than the reader. */
+static bool is_deep_json(tg_bytes text)
+{
+    json_t *tree = json_loadb(text.data, text.len, JSON_FLAGS, NULL);
+    const bool is_json = tree != NULL;
+    json_decref(tree);
+    return is_json;
+}
+
 tg_bytes tg_nimbus_json_in(tg_bytes text)
 {
     text = bare(text);
-    json_error_t problem;
-    json_t *tree = json_loadb(text.data, text.len, JSON_FLAGS, &problem);
-    /* These are JSON that Jansson has no way to hold, but a handler may have. */
-    const bool is_json = tree || json_error_code(&problem) == json_error_numeric_overflow ||
-                         json_error_code(&problem) == json_error_null_byte_in_key ||
-                         strstr(problem.text, "invalid Unicode '");
-    json_decref(tree);
+    tg_json json = tg_json_of(text);
+    const bool is_whole = tg_json_skip(&json).len == text.len; /* so it has no second mark */
+    const tg_json_fault fault = tg_json_finish(&json);
+    const bool is_json = fault == TG_JSON_TOO_DEEP
+                             ? is_deep_json(text)
+                             : fault == TG_JSON_FINE && is_whole && tg_utf8_is_valid(text);
     return is_json ? text : (tg_bytes){0};
 }
 

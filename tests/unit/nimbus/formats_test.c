@@ -1,3 +1,4 @@
+#include "nimbus/inbound.h"
 #include "nimbus/retry_rules.h"
 #include "nimbus/state.h"
 
@@ -54,5 +55,40 @@ Test(rules, a_bad_one_is_refused_by_name)
         tg_error error = {0};
         cr_expect(!parse(bad[i][0], &rule, &error) && strstr(error.text, bad[i][1]), "%s",
                   error.text);
+    }
+}
+
+Test(formats, a_payload_is_json_in_utf8_from_its_first_byte_to_its_last)
+{
+    static const struct {
+        const char *text, *json;
+    } cases[] = {
+        {"\xef\xbb\xbf {\"a\":\"\xc3\xa9\"}\n", "{\"a\":\"\xc3\xa9\"}"},
+        {"[1e999,\"\\ud800\",{\"\\u0000\":0}]", "[1e999,\"\\ud800\",{\"\\u0000\":0}]"},
+        {"7", "7"},
+        {"", NULL},
+        {"NaN", NULL},
+        {"{} {}", NULL},
+        {"\"\xff\"", NULL},
+        {"[1e999, and more", NULL},
+        {"[\"\\ud800\", and more", NULL},
+        {"\xef\xbb\xbf\xef\xbb\xbf{}", NULL},
+    };
+    for (size_t i = 0; i < TG_COUNT_OF(cases); i++) {
+        const tg_bytes json = tg_nimbus_json_in(tg_bytes_of(cases[i].text));
+        cr_expect(cases[i].json ? tg_bytes_is(json, cases[i].json) : !json.data, "case %zu", i);
+    }
+}
+
+Test(formats, a_payload_may_be_nested_2048_deep)
+{
+    static const size_t depths[] = {256, 257, 2048, 2049};
+    for (size_t i = 0; i < TG_COUNT_OF(depths); i++) {
+        char text[2 * 2049];
+        const size_t depth = depths[i];
+        memset(text, '[', depth);
+        memset(text + depth, ']', depth);
+        cr_expect_eq(tg_nimbus_json_in((tg_bytes){text, 2 * depth}).data != NULL, depth <= 2048);
+        cr_expect_null(tg_nimbus_json_in((tg_bytes){text, 2 * depth - 1}).data);
     }
 }
