@@ -75,7 +75,7 @@ typedef struct tg_held {
     tg_buf storage;      /* the message, once it has to outlive the receive buffer */
     bool is_stored;      /* only then is it counted, listed or timed */
     tg_list link_node;   /* in its link's `held` or `settling` */
-    tg_list queue_node;  /* in a line of queue.h, among the running, or spare */
+    tg_list queue_node;  /* in a line of queue.h, or spare */
     tg_list relief_node; /* among those that a copy may replace */
     tg_timer timer;      /* on the policy's time; any move cancels it */
     tg_state state;

@@ -140,10 +140,24 @@ void tg_probe_review(tg_context *context, bool gate_has_changed, tg_circuit circ
     consult(context);
 }
 
+/* Messages whose calls began before the break. They use up credit, and may never return. */
+static uint32_t count_left_over(const tg_context *context)
+{
+    uint32_t count = 0;
+    TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_RUNNING)) {
+        const tg_held *held = TG_CONTAINER_OF(node, tg_held, queue_node);
+        count += held->counted_as == TG_CALLED &&
+                 !tg_team_circuit_is_as_admitted(context->team, &held->ticket);
+    }
+    return count;
+}
+
 uint32_t tg_probe_window(const tg_context *context)
 {
     const tg_search_plan *plan = &context->probe->plan;
-    return plan->depth == 0 ? 1 : plan->core == context->core ? plan->depth + 1 : 0;
+    if (plan->depth > 0 && plan->core != context->core)
+        return 0;
+    return plan->depth + 1 + count_left_over(context);
 }
 
 void tg_probe_note_arrival(tg_context *context)

@@ -11,7 +11,7 @@ void tg_probe_fini(tg_context *context);
 /* After each look at the news. */
 void tg_probe_review(tg_context *context, bool gate_has_changed, tg_circuit circuit);
 
-/* How many messages, or sessions, the core should have in line while it is probing. */
+/* How many messages, or sessions, the core should have in line or running while it is probing. */
 uint32_t tg_probe_window(const tg_context *context);
 
 /* A message has arrived, or has passed the stage. */

@@ -10,6 +10,7 @@ typedef enum tg_line {
     TG_LINE_UNSCREENED, /* the stage has yet to see them */
     TG_LINE_DUE,        /* retries that need only the budget */
     TG_LINE_ASIDE,      /* likewise, but passed over by a search, or of a kind that is down */
+    TG_LINE_RUNNING,    /* in a call that has outlived their arrival */
     /* A message can be in one of these as well, by its `relief_node`. */
     TG_LINE_WORN,    /* the broker has charged them too many deliveries */
     TG_LINE_MOVABLE, /* out of line, and so fit to make room */
@@ -22,7 +23,7 @@ void tg_queue_fini(tg_context *context);
 tg_list *tg_queue_line(const tg_context *context, tg_line line);
 bool tg_queue_has_more_than(const tg_context *context, tg_line line, size_t count);
 
-/* Of the first four lines; NULL if it is empty. */
+/* Of the first five lines; NULL if it is empty. */
 static inline tg_held *tg_queue_first(const tg_context *context, tg_line line)
 {
     const tg_list *list = tg_queue_line(context, line);

@@ -21,8 +21,7 @@
 
 struct tg_tries {
     tg_caller caller;
-    tg_shard *shard; /* NULL with `breaker off` */
-    tg_list running;
+    tg_shard *shard;                       /* NULL with `breaker off` */
     uint64_t next_age_ns, next_success_ns; /* when each is sampled again */
 };
 
@@ -134,7 +133,7 @@ static void outlives(tg_delivery *delivery)
     tg_held *held = tg_held_of(delivery);
     tg_held_store(held);
     if (!tg_list_linked(&held->queue_node))
-        tg_list_append(&held->context->tries->running, &held->queue_node);
+        tg_list_append(tg_queue_line(held->context, TG_LINE_RUNNING), &held->queue_node);
 }
 
 static void count_call(const tg_held *held)
@@ -255,7 +254,7 @@ TG_HOT tg_admission tg_try_admit(tg_held *held, bool begins_call)
 
 void tg_tries_each_running(tg_context *context, void (*visit)(tg_held *held))
 {
-    TG_LIST_EACH (node, &context->tries->running)
+    TG_LIST_EACH (node, tg_queue_line(context, TG_LINE_RUNNING))
         visit(TG_CONTAINER_OF(node, tg_held, queue_node));
 }
 
@@ -287,12 +286,11 @@ void tg_tries_init(tg_context *context, tg_handler fallback, tg_mailbox *mailbox
     };
     if (context->policy->breaker_mode != TG_BREAKER_OFF)
         tries->shard = tg_breaker_shard(team->breaker, context->core);
-    tg_list_init(&tries->running);
 }
 
 void tg_tries_fini(tg_context *context)
 {
-    TG_ASSERT(tg_list_empty(&context->tries->running));
+    TG_ASSERT(tg_list_empty(tg_queue_line(context, TG_LINE_RUNNING)));
     tg_pool_client_free(context->tries->caller.blocking);
     free(context->tries);
 }

@@ -330,6 +330,28 @@ Test(outage, a_handler_that_ignores_its_timeout_does_not_hold_up_the_probes)
     }
 }
 
+/* Failures wait on the broker, so the probe has to be fetched. */
+Test(outage, a_call_that_hangs_from_before_the_break_holds_up_no_probe)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_QUEUE});
+    rig_publish(rig, 1, 0);
+    rig->messages[0].ignores_cancel = true;
+    rig->messages[0].service_ns = HOUR;
+    rig_run(rig, TG_SECOND);
+    rig->messages[0].service_ns = TG_MILLISECOND;
+    rig->outage = TG_UNAVAILABLE;
+    rig_publish(rig, 99, 0);
+    await_circuit(rig, TG_CIRCUIT_OPEN);
+    rig_run(rig, 100 * TG_MILLISECOND);
+    rig->outage = TG_COMPLETE;
+    RIG_RUN_UNTIL(rig, rig->handled == 99, 20 * TG_SECOND);
+    cr_assert_eq(rig->running, 1);
+    rig_run(rig, HOUR);
+    rig_drain(rig, TG_MINUTE);
+    cr_assert_eq(rig->dead, 0);
+    rig_free(rig);
+}
+
 Test(outage, without_a_breaker_a_resume_brings_back_every_slot)
 {
     EACH_SHAPE (shape) {
