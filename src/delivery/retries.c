@@ -4,7 +4,6 @@
 #include "delivery/copier.h"
 #include "delivery/queue.h"
 #include "delivery/report.h"
-#include "policy/retry_budget.h"
 
 #include <stdlib.h>
 
@@ -16,7 +15,7 @@ enum {
 
 struct tg_retries {
     tg_context *context;
-    tg_retry_budget budget;
+    tg_retry_budget *budget; /* its seat's */
     uint32_t running;
     bool has_turn;       /* over a fresh message */
     bool aside_has_turn; /* over one that is due */
@@ -24,30 +23,13 @@ struct tg_retries {
     tg_timer timer;
 };
 
-static void wake(tg_timer *timer)
-{
-    tg_wake(TG_CONTAINER_OF(timer, struct tg_retries, timer)->context);
-}
-
-void tg_retries_init(tg_context *context)
-{
-    context->retries = TG_NEW(struct tg_retries);
-    *context->retries = (struct tg_retries){context, .budget.tokens = 1, .timer.fire = wake};
-}
-
-void tg_retries_fini(tg_context *context)
-{
-    tg_timer_cancel(context->policy_time, &context->retries->timer);
-    free(context->retries);
-}
-
-static uint64_t next_start_ns(const tg_context *context, bool fresh_waiting)
+static tg_retry_load load_of(const tg_context *context, bool fresh_waiting)
 {
     const tg_team *team = context->team;
     const uint64_t now_ns = context->policy_time->now_ns;
     const bool others_succeed =
         tg_evidence_last_success_ns(team->evidence) + team->breaker_config->window_ns > now_ns;
-    const tg_retry_load load = {
+    return (tg_retry_load){
         .slots = context->gate.slots,
         .retries_running = context->retries->running,
         .fresh_waiting = fresh_waiting,
@@ -56,7 +38,40 @@ static uint64_t next_start_ns(const tg_context *context, bool fresh_waiting)
                               team->cores, others_succeed),
         .now_ns = now_ns,
     };
-    return tg_retry_budget_next_ns(&context->retries->budget, &load);
+}
+
+static uint64_t next_start_ns(const tg_context *context, bool fresh_waiting)
+{
+    const tg_retry_load load = load_of(context, fresh_waiting);
+    return tg_retry_budget_next_ns(context->retries->budget, &load);
+}
+
+static void end_wait(tg_timer *timer)
+{
+    const struct tg_retries *retries = TG_CONTAINER_OF(timer, struct tg_retries, timer);
+    tg_context *context = retries->context;
+    const tg_team *team = context->team;
+    const tg_retry_load load = load_of(context, false);
+    const uint32_t share = tg_slot_ledger_total(team->slots) / team->cores + 1;
+    for (unsigned core = 0; core < team->cores; core++) {
+        if (core != context->core)
+            tg_retry_budget_collect(retries->budget, &load, &team->seats[core].retry_budget, share);
+    }
+    tg_wake(context);
+}
+
+void tg_retries_init(tg_context *context)
+{
+    tg_retry_budget *budget = &context->team->seats[context->core].retry_budget;
+    budget->tokens = 1;
+    context->retries = TG_NEW(struct tg_retries);
+    *context->retries = (struct tg_retries){context, budget, .timer.fire = end_wait};
+}
+
+void tg_retries_fini(tg_context *context)
+{
+    tg_timer_cancel(context->policy_time, &context->retries->timer);
+    free(context->retries);
 }
 
 tg_held *tg_retries_next(tg_context *context, bool fresh_waiting)
@@ -126,7 +141,7 @@ bool tg_retries_admit(tg_held *held)
         return false;
     }
     const bool goes_back = held->trouble.history.failures > 0 &&
-                           context->retries->budget.tokens < 1 &&
+                           context->retries->budget->tokens < 1 &&
                            (is_down || tg_queue_has_more_than(context, TG_LINE_DUE, DUE_FEW - 1));
     if (!goes_back || !tg_copier_defer(held))
         tg_queue_enter(held);
@@ -154,7 +169,7 @@ void tg_retries_recall_kinds(tg_context *context)
 
 void tg_retries_forgive(tg_context *context)
 {
-    tg_retry_budget_forgive(&context->retries->budget, context->gate.slots);
+    tg_retry_budget_forgive(context->retries->budget, context->gate.slots);
 }
 
 void tg_retries_give_turn(tg_context *context)
@@ -188,12 +203,12 @@ void tg_retries_note_end(tg_held *held)
     trouble->is_budgeted = false;
     retries->running--;
     if (tg_verdict_completes(delivery->verdict)) {
-        tg_retry_budget_note_good_retry(&retries->budget);
+        tg_retry_budget_note_good_retry(retries->budget);
         if (end != TG_END_NONE && held->ticket.probe) /* its neighbours may be healthy too */
             retries->has_turn = retries->aside_has_turn = true;
     } else if (!tg_call_has_yielded(delivery)) {
         const uint64_t now_ns = context->policy_time->now_ns;
-        tg_retry_budget_note_failed_retry(&retries->budget, context->gate.slots,
+        tg_retry_budget_note_failed_retry(retries->budget, context->gate.slots,
                                           now_ns - delivery->started_ns, now_ns);
         if (end != TG_END_NONE)
             retries->from_far_end = end == TG_END_NEAR;
@@ -202,5 +217,5 @@ void tg_retries_note_end(tg_held *held)
 
 void tg_retries_note_success(tg_context *context)
 {
-    tg_retry_budget_note_success(&context->retries->budget);
+    tg_retry_budget_note_success(context->retries->budget);
 }

@@ -11,6 +11,7 @@
 #include "policy/evidence.h"
 #include "policy/policy.h"
 #include "policy/rate.h"
+#include "policy/retry_budget.h"
 #include "policy/search.h"
 #include "policy/session_run.h"
 #include "policy/slots.h"
@@ -24,6 +25,7 @@ typedef struct tg_seat {
     _Atomic(tg_mailbox *) mailbox;
     _Atomic uint64_t inquiries_answered;
     struct tg_processor *processor; /* its own core only */
+    _Alignas(TG_CACHE_LINE) tg_retry_budget retry_budget;
 } tg_seat;
 
 typedef struct tg_team {

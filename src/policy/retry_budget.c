@@ -1,6 +1,7 @@
 #include "policy/retry_budget.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 #define EARNED_BY_SUCCESS 0.2
 #define TOKENS_MAX 100.0
@@ -11,11 +12,34 @@ uint64_t tg_retry_token_ns(uint64_t retry_delay_ns, uint32_t slots, unsigned cor
     return others_succeed ? retry_delay_ns * cores / slots + 1 : retry_delay_ns * cores;
 }
 
+/* Takes the time until `until_ns` that nobody has taken, and returns how much that is. */
+static uint64_t take_time(tg_retry_budget *from, uint64_t until_ns)
+{
+    uint64_t since_ns = from->earned_ns;
+    while (since_ns < until_ns &&
+           !atomic_compare_exchange_weak(&from->earned_ns, &since_ns, until_ns)) {
+    }
+    return until_ns - TG_MIN(since_ns, until_ns);
+}
+
+static void earn(tg_retry_budget *budget, const tg_retry_load *load, uint64_t span_ns)
+{
+    const double earned = (double)span_ns / (double)load->token_ns;
+    budget->tokens = fmax(budget->tokens, fmin(budget->tokens + earned, load->slots));
+}
+
+void tg_retry_budget_collect(tg_retry_budget *budget, const tg_retry_load *load,
+                             tg_retry_budget *idle, uint32_t share)
+{
+    if (load->now_ns / load->token_ns <= share)
+        return;
+    const uint64_t unused_ns = take_time(idle, load->now_ns - share * load->token_ns);
+    earn(budget, load, TG_MIN(unused_ns, load->token_ns));
+}
+
 uint64_t tg_retry_budget_next_ns(tg_retry_budget *budget, const tg_retry_load *load)
 {
-    const double earned = (double)(load->now_ns - budget->earned_ns) / (double)load->token_ns;
-    budget->tokens = fmax(budget->tokens, fmin(budget->tokens + earned, load->slots));
-    budget->earned_ns = load->now_ns;
+    earn(budget, load, take_time(budget, load->now_ns));
 
     /* Tokens count calls. Calls that fail slowly could keep every slot on very few, so retries get
      * half of the slots, and one more for each that succeeds. */

@@ -1,6 +1,6 @@
 /* Retries run beside fresh messages, never instead of them. One that fails costs a token; successes
  * and time earn tokens. One that succeeds costs nothing, so recovery runs at full speed.
- * One for each core, and its thread only. */
+ * One for each core, and its thread only, except as `idle` below. */
 #ifndef TG_POLICY_RETRY_BUDGET_H
 #define TG_POLICY_RETRY_BUDGET_H
 
@@ -8,9 +8,9 @@
 
 typedef struct tg_retry_budget {
     double tokens;
-    uint64_t earned_ns;
-    uint32_t good_retries;   /* since the last that failed */
-    uint64_t fresh_first_ns; /* until then, no retry goes ahead of a fresh message */
+    _Atomic uint64_t earned_ns; /* time until then has been turned into tokens */
+    uint32_t good_retries;      /* since the last that failed */
+    uint64_t fresh_first_ns;    /* until then, no retry goes ahead of a fresh message */
 } tg_retry_budget;
 
 typedef struct tg_retry_load {
@@ -27,6 +27,11 @@ uint64_t tg_retry_token_ns(uint64_t retry_delay_ns, uint32_t slots, unsigned cor
 
 /* When a retry may start: `now_ns` or later, or TG_NEVER if one must end first. */
 uint64_t tg_retry_budget_next_ns(tg_retry_budget *budget, const tg_retry_load *load);
+
+/* For a core that has waited for a token. Failures may all be on one core, so it takes what time
+ * has lately earned another core beyond the `share` of tokens which that one can save. */
+void tg_retry_budget_collect(tg_retry_budget *budget, const tg_retry_load *load,
+                             tg_retry_budget *idle, uint32_t share);
 
 /* Of any call. */
 void tg_retry_budget_note_success(tg_retry_budget *budget);

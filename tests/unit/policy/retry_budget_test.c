@@ -95,6 +95,29 @@ Test(retry_budget, time_earns_a_token_for_each_slot_or_one_while_nothing_succeed
     }
 }
 
+/* Each of two cores earns a token a second, and may save four. */
+Test(retry_budget, a_core_gets_the_time_that_another_leaves_unused_and_no_more)
+{
+    for (unsigned busy = 1; busy <= 2; busy++) {
+        tg_retry_budget budgets[2] = {{.earned_ns = NOW_NS}, {.earned_ns = NOW_NS}};
+        tg_retry_load load = {.slots = 4, .token_ns = TG_SECOND, .now_ns = NOW_NS};
+        unsigned retries[2] = {0};
+        for (unsigned second = 0; second < 100; second++) {
+            load.now_ns += TG_SECOND;
+            for (unsigned core = 0; core < busy; core++) {
+                tg_retry_budget_collect(&budgets[core], &load, &budgets[1 - core], load.slots);
+                for (; tg_retry_budget_next_ns(&budgets[core], &load) == load.now_ns;
+                     retries[core]++)
+                    tg_retry_budget_note_failed_retry(&budgets[core], load.slots, 0, load.now_ns);
+            }
+        }
+        cr_expect_eq(retries[0], busy == 1 ? 196 : 100);
+        cr_expect_eq(retries[1], busy == 1 ? 0 : 100);
+        (void)tg_retry_budget_next_ns(&budgets[1], &load);
+        cr_expect_eq(budgets[1].tokens, busy == 1 ? 4 : 0);
+    }
+}
+
 Test(retry_budget, is_not_needed_after_a_rare_failure_or_at_a_limit)
 {
     static const tg_policy usual = {.partial_outage_limit_ns = 10 * TG_MINUTE};
