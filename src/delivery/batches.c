@@ -30,7 +30,7 @@ struct tg_batches {
     uint32_t size;      /* of new batches */
     uint64_t completed; /* when that was last set */
     bool was_throttled; /* with no success since */
-    tg_timer timer;
+    tg_alarm alarm;
     uint32_t inquiries_opened;
     inquiry *inquiries; /* by number, once there is one */
 };
@@ -104,16 +104,11 @@ static void returned(tg_batcher *batcher, tg_batch *batch)
     batches->was_throttled = call->verdict == TG_THROTTLED;
 }
 
-static void wake(tg_timer *timer)
-{
-    tg_wake(TG_CONTAINER_OF(timer, struct tg_batches, timer)->context);
-}
-
 void tg_batches_init(tg_context *context)
 {
     struct tg_batches *batches = context->batches = TG_NEW(struct tg_batches);
-    *batches =
-        (struct tg_batches){.context = context, .size = context->gate.batch, .timer.fire = wake};
+    *batches = (struct tg_batches){
+        .context = context, .size = context->gate.batch, .alarm = tg_alarm_for(context, tg_wake)};
     tg_batcher_init(&batches->batcher, tg_tries_caller(context), returned);
     tg_list_init(&batches->spares);
 }
@@ -125,7 +120,7 @@ void tg_batches_fini(tg_context *context)
         free(batch->items);
         free(batch);
     }
-    tg_timer_cancel(context->sched, &context->batches->timer);
+    tg_timer_cancel(context->sched, &context->batches->alarm.timer);
     free(context->batches->inquiries);
     free(context->batches);
 }
@@ -143,7 +138,7 @@ bool tg_batches_are_filling(tg_context *context, const tg_held *first)
     if (queued >= current_size(context->batches) || due_ns <= context->sched->now_ns ||
         first->trouble.batch_max > 0 || queued * first->storage.len >= policy->batch_bytes)
         return false;
-    tg_timer_at(context->sched, &context->batches->timer, due_ns);
+    tg_timer_at(context->sched, &context->batches->alarm.timer, due_ns);
     return true;
 }
 

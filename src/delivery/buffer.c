@@ -14,10 +14,6 @@
 /* A link that gets nothing for this long keeps its credit, but holds up no other. */
 #define TURN_SILENCE_NS TG_SECOND
 
-enum {
-    BUFFERS_PER_COPY = 3 /* the copy, its frames, and what TLS makes of those */
-};
-
 struct tg_buffer {
     size_t share;
     size_t planned;      /* what credit may fill; the rest is for copies and unforeseen sizes */
@@ -34,7 +30,7 @@ void tg_buffer_init(tg_context *context)
     const uint64_t share = tg_team_share(context->team, context->core, policy->max_buffer);
     context->buffer = TG_NEW(struct tg_buffer);
     context->buffer->share = (size_t)share;
-    const uint64_t reserve = (1 + BUFFERS_PER_COPY) * policy->max_message_size;
+    const uint64_t reserve = (1 + TG_BUFFERS_PER_SEND) * policy->max_message_size;
     context->buffer->planned = (size_t)(share - TG_MIN(reserve, share / 2));
     tg_list_init(&context->buffer->waiting);
 }
@@ -60,20 +56,14 @@ bool tg_buffer_has_reserve(const tg_context *context)
     return used_bytes(context) < context->buffer->planned;
 }
 
-size_t tg_buffer_copy_bytes(const tg_held *held)
-{
-    return BUFFERS_PER_COPY * held->delivery.message.encoded.len;
-}
-
 /* A lone copy of a message of up to an eighth of the share is always allowed: the reserve has room
  * for it, unless messages of unforeseen size have taken that. */
 bool tg_buffer_fits_copy(const tg_held *held)
 {
     const tg_context *context = held->context;
-    const size_t share = context->buffer->share;
-    return used_bytes(context) + tg_buffer_copy_bytes(held) <= share ||
-           (tg_holdings_copy_bytes(context) == 0 &&
-            held->delivery.message.encoded.len <= share / 8);
+    const size_t share = context->buffer->share, size = held->delivery.message.encoded.len;
+    return used_bytes(context) + TG_BUFFERS_PER_SEND * size <= share ||
+           (tg_holdings_copy_bytes(context) == 0 && size <= share / 8);
 }
 
 /* Sizes are not known in advance, so this goes by the largest of late, or at first by the limit.

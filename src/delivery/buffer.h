@@ -30,9 +30,8 @@ bool tg_buffer_admits(tg_link *link, size_t size, size_t others);
 /* A message did not fit, and goes back. */
 void tg_buffer_note_overflow(const tg_link *link, size_t size);
 
-/* What its copy takes on the way to the broker, and whether that fits now. A message of up to an
- * eighth of the share fits at the latest when no other copy is under way. */
-size_t tg_buffer_copy_bytes(const tg_held *held);
+/* Whether its copy fits now. That of a message of up to an eighth of the share does at the latest
+ * when no other copy is under way. */
 bool tg_buffer_fits_copy(const tg_held *held);
 
 #endif

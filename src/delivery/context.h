@@ -82,6 +82,24 @@ static inline void tg_note_news(tg_context *context)
     tg_wake(context);
 }
 
+/* A timer whose function needs only the context, as those two do. */
+typedef struct tg_alarm {
+    tg_timer timer;
+    tg_context *context;
+    void (*ring)(tg_context *context);
+} tg_alarm;
+
+static inline void tg_alarm_fire(tg_timer *timer)
+{
+    const tg_alarm *alarm = TG_CONTAINER_OF(timer, tg_alarm, timer);
+    alarm->ring(alarm->context);
+}
+
+static inline tg_alarm tg_alarm_for(tg_context *context, void (*ring)(tg_context *context))
+{
+    return (tg_alarm){{.fire = tg_alarm_fire}, context, ring};
+}
+
 /* The policy's time, as evidence needs it. Many calls can fall within one reading of the clock, so
  * each failure nudges the time on, which keeps the calls before it apart from those after. */
 static inline uint64_t tg_moment(const tg_context *context)

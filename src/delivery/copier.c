@@ -19,56 +19,33 @@ enum {
 };
 
 struct tg_copier {
-    tg_context *context;
     tg_amqp_sender *dead_letters; /* or NULL */
     /* Where a copy cannot be delayed, failures that outnumber the buffer go round the queue. This
      * many may go round once more. */
     double rounds;
     uint64_t earned_ns, successes;
-    tg_timer timer; /* for relief that has to wait */
+    tg_alarm alarm; /* for relief that has to wait */
 };
-
-static void wake(tg_timer *timer)
-{
-    tg_wake(TG_CONTAINER_OF(timer, struct tg_copier, timer)->context);
-}
 
 void tg_copier_init(tg_context *context)
 {
     const char *address = context->policy->dead_letter_address;
     context->copier = TG_NEW(struct tg_copier);
-    *context->copier = (struct tg_copier){
-        context, address ? tg_address_sender_new(context->client, address) : NULL,
-        .timer.fire = wake};
+    *context->copier =
+        (struct tg_copier){address ? tg_address_sender_new(context->client, address) : NULL,
+                           .alarm = tg_alarm_for(context, tg_wake)};
 }
 
 void tg_copier_fini(tg_context *context)
 {
-    tg_timer_cancel(context->sched, &context->copier->timer);
+    tg_timer_cancel(context->sched, &context->copier->alarm.timer);
     tg_amqp_sender_free(context->copier->dead_letters);
     free(context->copier);
 }
 
-static void send_copy(tg_held *held, tg_amqp_sender *sender, tg_buf *copy, tg_amqp_sent_fn sent)
-{
-    tg_held_store(held);
-    tg_held_move(held, TG_STORING);
-    tg_held_count_copy(held, tg_buffer_copy_bytes(held));
-    held->trouble.send = tg_amqp_sender_send(sender, copy, sent, held);
-    tg_buf_fini(copy);
-}
-
-static tg_held *end_send(void *context)
-{
-    tg_held *held = context;
-    held->trouble.send = NULL;
-    tg_held_count_copy(held, 0);
-    return held;
-}
-
 static void retry_copy_sent(void *context, const tg_error *error)
 {
-    tg_held *held = end_send(context);
+    tg_held *held = tg_held_sent(context);
     tg_source *source = held->link->source;
     tg_sched *sched = held->context->sched;
     if (!error) {
@@ -111,7 +88,7 @@ tg_copy_timing tg_copier_prepare(tg_held *held, tg_history *history)
     history->waited_ns = history->failed_ns ? due_ns - TG_MIN(history->failed_ns, due_ns) : 0;
     tg_held_store(held);
     return (tg_copy_timing){
-        .now_ms = tg_locks_broker_time_ms(&held->link->broker.entity->locks, context->sched),
+        .now_ms = tg_link_broker_time_ms(held->link),
         .delay_ns = due_ns - now_ns,
         .held_ns = context->sched->now_ns - held->since_ns,
     };
@@ -136,7 +113,8 @@ static void copy_to_queue(tg_held *held)
     tg_buf copy = {0};
     tg_copy_for_retry(source->entity.broker, &held->delivery.message, source->entity.address,
                       &history, timing, &copy);
-    send_copy(held, source->copy_sender, &copy, retry_copy_sent);
+    tg_held_send(held, source->copy_sender, &copy, held->delivery.message.encoded.len,
+                 retry_copy_sent);
 }
 
 bool tg_copier_schedule(tg_held *held)
@@ -164,8 +142,8 @@ bool tg_copier_defer(tg_held *held)
 
 static void wake_at(struct tg_copier *copier, uint64_t due_ns)
 {
-    if (!tg_timer_is_set(&copier->timer) || due_ns < copier->timer.due_ns)
-        tg_timer_at(copier->context->sched, &copier->timer, due_ns);
+    if (!tg_timer_is_set(&copier->alarm.timer) || due_ns < copier->alarm.timer.due_ns)
+        tg_timer_at(copier->alarm.context->sched, &copier->alarm.timer, due_ns);
 }
 
 /* Whether a worn message may be charged again before it is handled. While the circuit is closed,
@@ -279,7 +257,7 @@ static void settle_dead_letter(tg_held *held)
 
 static void dead_letter_sent(void *context, const tg_error *error)
 {
-    tg_held *held = end_send(context);
+    tg_held *held = tg_held_sent(context);
     held->trouble.is_forwarded = !error;
     if (error)
         keep(held, error->text);
@@ -305,7 +283,8 @@ static void forward_dead_letter(tg_held *held)
     tg_copy_for_dead_letter(context->broker, &delivery->message, delivery->source,
                             tg_delivery_reason(delivery), tg_buf_bytes(&description), &copy);
     tg_buf_fini(&description);
-    send_copy(held, context->copier->dead_letters, &copy, dead_letter_sent);
+    tg_held_send(held, context->copier->dead_letters, &copy, delivery->message.encoded.len,
+                 dead_letter_sent);
 }
 
 void tg_copier_dead_letter(tg_held *held)

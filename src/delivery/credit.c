@@ -18,18 +18,12 @@ enum {
 };
 
 struct tg_credit {
-    tg_context *context;
     tg_slowdown slowdown;
-    tg_timer may_grow;
+    tg_alarm may_grow;
     uint64_t total;
     uint32_t source_count;
     uint32_t hungry_links, prefetch_taken; /* those that share the prefetch, and their shares */
 };
-
-static void review_all(tg_timer *timer)
-{
-    tg_note_news(TG_CONTAINER_OF(timer, struct tg_credit, may_grow)->context);
-}
 
 void tg_credit_init(tg_context *context)
 {
@@ -37,14 +31,13 @@ void tg_credit_init(tg_context *context)
     const size_t named =
         (policy->session_ids.count + context->team->cores - 1) / context->team->cores;
     context->credit = TG_NEW(struct tg_credit);
-    context->credit->context = context;
-    context->credit->may_grow.fire = review_all;
+    context->credit->may_grow = tg_alarm_for(context, tg_note_news);
     context->credit->source_count = (uint32_t)(policy->sources.count * TG_MAX(named, 1));
 }
 
 void tg_credit_fini(tg_context *context)
 {
-    tg_timer_cancel(context->sched, &context->credit->may_grow);
+    tg_timer_cancel(context->sched, &context->credit->may_grow.timer);
     free(context->credit);
 }
 
@@ -60,7 +53,7 @@ bool tg_credit_may_grow(tg_context *context)
                      tg_counter_read(&context->stats->received), context->sched->now_ns);
     if (TG_LIKELY(all->slowdown.credit_ns <= context->sched->now_ns))
         return true;
-    tg_timer_at(context->sched, &all->may_grow, all->slowdown.credit_ns);
+    tg_timer_at(context->sched, &all->may_grow.timer, all->slowdown.credit_ns);
     return false;
 }
 

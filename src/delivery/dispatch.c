@@ -20,12 +20,11 @@
 #define RAMP_MAX_NS TG_SECOND
 
 struct tg_dispatch {
-    tg_context *context;
     tg_caller *caller;
     /* After a break the slots come back one for each success, from these counts on. */
     uint32_t ramp_slots; /* 0 if they are all back */
     uint64_t ramp_completed;
-    tg_timer next_turn, ramp_end;
+    tg_alarm next_turn, ramp_end;
 };
 
 uint32_t tg_dispatch_slots_taken(const tg_context *context)
@@ -82,8 +81,7 @@ static TG_COLD void take_in_copy(tg_held *held)
     tg_held_recall(held, &history);
     const uint64_t now_ns = context->policy_time->now_ns;
     if (context->broker->schedules) {
-        const int64_t now_ms =
-            tg_locks_broker_time_ms(&held->link->broker.entity->locks, context->sched);
+        const int64_t now_ms = tg_link_broker_time_ms(held->link);
         trouble->due_ns = now_ns + tg_copy_early_ns(&held->delivery.message, now_ms);
     } else if (trouble->history.failures > 0) {
         trouble->due_ns = trouble->history.failed_ns +
@@ -169,23 +167,21 @@ void tg_dispatch_run(tg_context *context)
         }
     } while (next_to_screen(context));
     if (dispatch->caller->inline_spent_ns >= inline_budget_ns(context))
-        tg_timer_after(context->sched, &dispatch->next_turn, 0);
+        tg_timer_after(context->sched, &dispatch->next_turn.timer, 0);
     else
         dispatch->caller->inline_spent_ns = 0;
 }
 
-static void begin_next_turn(tg_timer *timer)
+static void begin_next_turn(tg_context *context)
 {
-    struct tg_dispatch *dispatch = TG_CONTAINER_OF(timer, struct tg_dispatch, next_turn);
-    dispatch->caller->inline_spent_ns = 0;
-    tg_wake(dispatch->context);
+    context->dispatch->caller->inline_spent_ns = 0;
+    tg_wake(context);
 }
 
-static void end_ramp(tg_timer *timer)
+static void end_ramp(tg_context *context)
 {
-    struct tg_dispatch *dispatch = TG_CONTAINER_OF(timer, struct tg_dispatch, ramp_end);
-    dispatch->ramp_slots = 0;
-    tg_note_news(dispatch->context);
+    context->dispatch->ramp_slots = 0;
+    tg_note_news(context);
 }
 
 static void cancel_for_pause(tg_held *held)
@@ -199,7 +195,7 @@ void tg_dispatch_enter_flow(tg_context *context)
     const bool ramps = context->gate.flow == TG_FLOWING;
     dispatch->ramp_slots = ramps ? tg_dispatch_slots_taken(context) + 1 : 0;
     dispatch->ramp_completed = count_completed(context);
-    tg_timer_at(context->sched, &dispatch->ramp_end,
+    tg_timer_at(context->sched, &dispatch->ramp_end.timer,
                 ramps ? context->sched->now_ns + RAMP_MAX_NS : TG_NEVER);
     if (context->gate.flow == TG_SHUT)
         tg_tries_each_running(context, cancel_for_pause);
@@ -208,14 +204,14 @@ void tg_dispatch_enter_flow(tg_context *context)
 void tg_dispatch_init(tg_context *context)
 {
     context->dispatch = TG_NEW(struct tg_dispatch);
-    *context->dispatch =
-        (struct tg_dispatch){context, tg_tries_caller(context), .next_turn.fire = begin_next_turn,
-                             .ramp_end.fire = end_ramp};
+    *context->dispatch = (struct tg_dispatch){tg_tries_caller(context),
+                                              .next_turn = tg_alarm_for(context, begin_next_turn),
+                                              .ramp_end = tg_alarm_for(context, end_ramp)};
 }
 
 void tg_dispatch_fini(tg_context *context)
 {
-    tg_timer_cancel(context->sched, &context->dispatch->next_turn);
-    tg_timer_cancel(context->sched, &context->dispatch->ramp_end);
+    tg_timer_cancel(context->sched, &context->dispatch->next_turn.timer);
+    tg_timer_cancel(context->sched, &context->dispatch->ramp_end.timer);
     free(context->dispatch);
 }

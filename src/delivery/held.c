@@ -73,7 +73,7 @@ size_t tg_holdings_copy_bytes(const tg_context *context)
     return context->held->copy_bytes;
 }
 
-void tg_held_count_copy(tg_held *held, size_t bytes)
+static void count_copy(tg_held *held, size_t bytes)
 {
     held->context->held->copy_bytes += bytes - held->trouble.copy_bytes;
     tg_held_trouble(held)->copy_bytes = bytes;
@@ -208,6 +208,24 @@ TG_HOT void tg_held_move(tg_held *held, tg_state state)
         leave_lines(held);
 }
 
+void tg_held_send(tg_held *held, tg_amqp_sender *sender, tg_buf *message, size_t size,
+                  tg_amqp_sent_fn sent)
+{
+    tg_held_store(held);
+    tg_held_move(held, TG_STORING);
+    count_copy(held, TG_BUFFERS_PER_SEND * size);
+    held->trouble.send = tg_amqp_sender_send(sender, message, sent, held);
+    tg_buf_fini(message);
+}
+
+tg_held *tg_held_sent(void *context)
+{
+    tg_held *held = context;
+    held->trouble.send = NULL;
+    count_copy(held, 0);
+    return held;
+}
+
 static TG_COLD void end_run(tg_link *link)
 {
     link->is_in_run = false;
@@ -245,7 +263,7 @@ static TG_COLD void clear_trouble(tg_held *held)
         tg_amqp_send_cancel(trouble->send);
     if (trouble->state_write)
         tg_sb_call_cancel(trouble->state_write);
-    tg_held_count_copy(held, 0);
+    count_copy(held, 0);
     held->context->held->bytes -= trouble->reply_bytes;
     *trouble = (tg_trouble){0};
     held->delivery.attempts_spent = 0;

@@ -124,8 +124,15 @@ void tg_holdings_end_transfer(tg_context *context);
 /* Copies the message out of the receive buffer, if it is still there, and keeps its lock. */
 void tg_held_store(tg_held *held);
 
-/* Sets the memory that its copy takes on the way to the broker. */
-void tg_held_count_copy(tg_held *held, size_t bytes);
+enum {
+    TG_BUFFERS_PER_SEND = 3 /* the message, its frames, and what TLS makes of those */
+};
+
+/* Sends its copy or reply, of about `size` bytes, and frees `message`. It is TG_STORING until
+ * `sent` runs, which gets it back from tg_held_sent(). */
+void tg_held_send(tg_held *held, tg_amqp_sender *sender, tg_buf *message, size_t size,
+                  tg_amqp_sent_fn sent);
+tg_held *tg_held_sent(void *context);
 
 /* Counts its handler's reply among the bytes held, until it ends. */
 void tg_held_count_reply(tg_held *held);

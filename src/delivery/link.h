@@ -97,6 +97,11 @@ static inline bool tg_link_is_past(tg_link *link, uint64_t due_ns)
     return due_ns <= sched->now_ns;
 }
 
+static inline int64_t tg_link_broker_time_ms(const tg_link *link)
+{
+    return tg_locks_broker_time_ms(&link->broker.entity->locks, link->context->sched);
+}
+
 /* Tells its session from every other. */
 static inline uint64_t tg_link_session_hash(const tg_link *link)
 {

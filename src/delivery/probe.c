@@ -14,7 +14,6 @@ enum {
 
 /* Times are the policy's. */
 struct tg_probe {
-    tg_context *context;
     tg_search_plan plan;
     uint64_t finds;    /* that this core has acted on */
     uint64_t since_ns; /* when probing began, plus jitter so that no core always wins */
@@ -23,23 +22,18 @@ struct tg_probe {
     uint32_t passed; /* fresh messages before that one */
     bool
         has_tried_end; /* the last search came to the end of the queue, and took the last message */
-    tg_timer timer;
+    tg_alarm alarm;
 };
-
-static void wake(tg_timer *timer)
-{
-    tg_note_news(TG_CONTAINER_OF(timer, struct tg_probe, timer)->context);
-}
 
 void tg_probe_init(tg_context *context)
 {
     context->probe = TG_NEW(struct tg_probe);
-    *context->probe = (struct tg_probe){context, .timer.fire = wake};
+    context->probe->alarm = tg_alarm_for(context, tg_note_news);
 }
 
 void tg_probe_fini(tg_context *context)
 {
-    tg_timer_cancel(context->policy_time, &context->probe->timer);
+    tg_timer_cancel(context->policy_time, &context->probe->alarm.timer);
     free(context->probe);
 }
 
@@ -64,9 +58,9 @@ static void share_round_trip(const tg_context *context)
 
 static bool is_past(struct tg_probe *probe, uint64_t due_ns)
 {
-    tg_sched *time = probe->context->policy_time;
+    tg_sched *time = probe->alarm.context->policy_time;
     if (due_ns > time->now_ns)
-        tg_timer_at(time, &probe->timer, due_ns);
+        tg_timer_at(time, &probe->alarm.timer, due_ns);
     return due_ns <= time->now_ns;
 }
 

@@ -28,7 +28,8 @@ struct tg_processor {
     bool has_stopped;
     uint64_t all_clears, comebacks, orders; /* the team's, as far as they have been acted on */
     uint64_t received;                      /* by the end of the last turn */
-    tg_timer next_turn, news_timer, stop_timer;
+    tg_alarm next_turn, next_news;
+    tg_timer stop_timer;
 };
 
 static void stop_for_good(tg_timer *timer)
@@ -158,7 +159,7 @@ static void read_news(tg_processor *processor)
 
     const uint64_t break_ends_ns =
         status.state == TG_CIRCUIT_OPEN ? status.open_until_ns : TG_NEVER;
-    tg_timer_at(context->policy_time, &processor->news_timer,
+    tg_timer_at(context->policy_time, &processor->next_news.timer,
                 throttled_until_ns > now_ns ? TG_MIN(break_ends_ns, throttled_until_ns)
                                             : break_ends_ns);
     if (!gate->is_stopping && team->stopping)
@@ -194,7 +195,7 @@ static void end_turn(tg_task *task)
     /* An inline call may have opened the circuit, and credit given now would only be drained. */
     if (TG_UNLIKELY(context->agenda.has_news)) {
         read_news(processor);
-        tg_timer_after(context->sched, &processor->next_turn, 0);
+        tg_timer_after(context->sched, &processor->next_turn.timer, 0);
     }
     tg_slots_review(context, tg_dispatch_slots_taken(context), tg_dispatch_limit(context));
     if (context->policy->prefetch == TG_PREFETCH_AUTO)
@@ -214,16 +215,6 @@ static void end_turn(tg_task *task)
         tg_timer_cancel(context->sched, &processor->stop_timer);
         processor->config.stopped(processor->config.context);
     }
-}
-
-static void begin_next_turn(tg_timer *timer)
-{
-    tg_wake(&TG_CONTAINER_OF(timer, tg_processor, next_turn)->context);
-}
-
-static void news_is_due(tg_timer *timer)
-{
-    tg_note_news(&TG_CONTAINER_OF(timer, tg_processor, news_timer)->context);
 }
 
 static void news_has_come(tg_mail *mail)
@@ -280,8 +271,8 @@ tg_processor *tg_processor_new(const tg_processor_config *config)
                     .agenda.turn.run = end_turn,
                     .pace.since_ns = client->sched->now_ns},
         .config = *config,
-        .next_turn.fire = begin_next_turn,
-        .news_timer.fire = news_is_due,
+        .next_turn = tg_alarm_for(&processor->context, tg_wake),
+        .next_news = tg_alarm_for(&processor->context, tg_note_news),
         .stop_timer.fire = stop_waiting,
     };
     tg_context *context = &processor->context;
@@ -332,8 +323,8 @@ void tg_processor_free(tg_processor *processor)
     tg_queue_fini(context);
     tg_holdings_fini(context);
     tg_task_cancel(&context->agenda.turn);
-    tg_timer_cancel(context->sched, &processor->next_turn);
+    tg_timer_cancel(context->sched, &processor->next_turn.timer);
     tg_timer_cancel(context->sched, &processor->stop_timer);
-    tg_timer_cancel(context->policy_time, &processor->news_timer);
+    tg_timer_cancel(context->policy_time, &processor->next_news.timer);
     free(processor);
 }

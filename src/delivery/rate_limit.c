@@ -9,25 +9,14 @@
 
 /* Times are the policy's. */
 struct tg_rate_limit {
-    tg_context *context;
     uint32_t calls_left; /* of the last turn */
     uint64_t last_turn_ns;
     uint32_t calls_ahead;
     bool is_resting;
     uint32_t busiest; /* the most messages running at once, lately */
     uint64_t busiest_until_ns;
-    tg_timer turn, more_credit;
+    tg_alarm turn, more_credit;
 };
-
-static void turn_is_due(tg_timer *timer)
-{
-    tg_wake(TG_CONTAINER_OF(timer, struct tg_rate_limit, turn)->context);
-}
-
-static void credit_is_due(tg_timer *timer)
-{
-    tg_note_news(TG_CONTAINER_OF(timer, struct tg_rate_limit, more_credit)->context);
-}
 
 void tg_rate_limit_init(tg_context *context)
 {
@@ -35,16 +24,17 @@ void tg_rate_limit_init(tg_context *context)
         return;
     context->rate_limit = TG_NEW(struct tg_rate_limit);
     *context->rate_limit =
-        (struct tg_rate_limit){context, .last_turn_ns = context->policy_time->now_ns,
-                               .turn.fire = turn_is_due, .more_credit.fire = credit_is_due};
+        (struct tg_rate_limit){.last_turn_ns = context->policy_time->now_ns,
+                               .turn = tg_alarm_for(context, tg_wake),
+                               .more_credit = tg_alarm_for(context, tg_note_news)};
 }
 
 void tg_rate_limit_fini(tg_context *context)
 {
     if (!context->rate_limit)
         return;
-    tg_timer_cancel(context->policy_time, &context->rate_limit->turn);
-    tg_timer_cancel(context->policy_time, &context->rate_limit->more_credit);
+    tg_timer_cancel(context->policy_time, &context->rate_limit->turn.timer);
+    tg_timer_cancel(context->policy_time, &context->rate_limit->more_credit.timer);
     free(context->rate_limit);
 }
 
@@ -58,7 +48,7 @@ bool tg_rate_limit_allows(tg_context *context)
     const uint64_t due_ns =
         tg_rate_due_ns(&team->rate, team->cores == 1 ? TG_NEVER : now_ns - limit->last_turn_ns);
     if (due_ns > now_ns)
-        tg_timer_at(context->policy_time, &limit->turn, due_ns);
+        tg_timer_at(context->policy_time, &limit->turn.timer, due_ns);
     return due_ns <= now_ns;
 }
 
@@ -100,7 +90,7 @@ static void note_busiest(tg_context *context)
     }
     if (running > limit->busiest) {
         limit->busiest = running;
-        tg_timer_after(context->policy_time, &limit->more_credit, 0);
+        tg_timer_after(context->policy_time, &limit->more_credit.timer, 0);
     }
 }
 
@@ -120,7 +110,7 @@ void tg_rate_limit_review(tg_context *context)
     const uint64_t wait_ns = tg_rate_limit_wait_ns(context);
     limit->is_resting = wait_ns > lead_ns;
     if (limit->is_resting)
-        tg_timer_after(context->policy_time, &limit->more_credit, wait_ns - lead_ns);
+        tg_timer_after(context->policy_time, &limit->more_credit.timer, wait_ns - lead_ns);
     if (context->policy->sessions)
         note_busiest(context);
 }

@@ -9,7 +9,6 @@
 enum {
     TARGETS_MAX = 256,
     ADDRESS_MAX = 1024,
-    BUFFERS_PER_REPLY = 3, /* the message, its frames, and what TLS makes of those */
 };
 
 /* One address that replies go to. */
@@ -138,9 +137,7 @@ static void keep(tg_held *held, const tg_error *error)
 
 static void sent(void *context, const tg_error *error)
 {
-    tg_held *held = context;
-    held->trouble.send = NULL;
-    tg_held_count_copy(held, 0);
+    tg_held *held = tg_held_sent(context);
     if (error)
         keep(held, error);
     else
@@ -164,7 +161,5 @@ void tg_replier_send(tg_held *held)
     }
     tg_buf message = {0};
     tg_reply_write(&held->delivery.message, held->delivery.source, reply, &message);
-    tg_held_count_copy(held, BUFFERS_PER_REPLY * reply->body.len);
-    held->trouble.send = tg_amqp_sender_send(sender, &message, sent, held);
-    tg_buf_fini(&message);
+    tg_held_send(held, sender, &message, reply->body.len, sent);
 }

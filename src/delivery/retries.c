@@ -14,13 +14,12 @@ enum {
 };
 
 struct tg_retries {
-    tg_context *context;
     tg_retry_budget *budget; /* its seat's */
     uint32_t running;
     bool has_turn;       /* over a fresh message */
     bool aside_has_turn; /* over one that is due */
     bool from_far_end;   /* of those set aside */
-    tg_timer timer;
+    tg_alarm alarm;
 };
 
 static tg_retry_load load_of(const tg_context *context, bool fresh_waiting)
@@ -46,16 +45,15 @@ static uint64_t next_start_ns(const tg_context *context, bool fresh_waiting)
     return tg_retry_budget_next_ns(context->retries->budget, &load);
 }
 
-static void end_wait(tg_timer *timer)
+static void end_wait(tg_context *context)
 {
-    const struct tg_retries *retries = TG_CONTAINER_OF(timer, struct tg_retries, timer);
-    tg_context *context = retries->context;
     const tg_team *team = context->team;
     const tg_retry_load load = load_of(context, false);
     const uint32_t share = tg_slot_ledger_total(team->slots) / team->cores + 1;
     for (unsigned core = 0; core < team->cores; core++) {
         if (core != context->core)
-            tg_retry_budget_collect(retries->budget, &load, &team->seats[core].retry_budget, share);
+            tg_retry_budget_collect(context->retries->budget, &load,
+                                    &team->seats[core].retry_budget, share);
     }
     tg_wake(context);
 }
@@ -65,12 +63,12 @@ void tg_retries_init(tg_context *context)
     tg_retry_budget *budget = &context->team->seats[context->core].retry_budget;
     budget->tokens = 1;
     context->retries = TG_NEW(struct tg_retries);
-    *context->retries = (struct tg_retries){context, budget, .timer.fire = end_wait};
+    *context->retries = (struct tg_retries){budget, .alarm = tg_alarm_for(context, end_wait)};
 }
 
 void tg_retries_fini(tg_context *context)
 {
-    tg_timer_cancel(context->policy_time, &context->retries->timer);
+    tg_timer_cancel(context->policy_time, &context->retries->alarm.timer);
     free(context->retries);
 }
 
@@ -88,7 +86,7 @@ tg_held *tg_retries_next(tg_context *context, bool fresh_waiting)
     const bool is_copy = ready && !tg_history_is_fresh(&ready->trouble.history);
     const uint64_t start_ns = next_start_ns(context, fresh_waiting && !is_copy);
     if (start_ns > context->policy_time->now_ns) {
-        tg_timer_at(context->policy_time, &retries->timer, start_ns);
+        tg_timer_at(context->policy_time, &retries->alarm.timer, start_ns);
         return NULL;
     }
     if (due && (tg_list_empty(aside) || !retries->aside_has_turn))

@@ -10,23 +10,17 @@
 
 /* Times are the policy's. */
 struct tg_slots {
-    tg_context *context;
     tg_slot_grant grant;
     uint32_t wants;
     uint32_t busiest; /* in this period */
     uint64_t period_ends_ns;
     uint64_t received; /* by the last turn */
-    tg_timer period_end;
+    tg_alarm period_end;
 
     tg_load load;
     bool is_pressed; /* at some time since `load` was reset, every slot was in use */
     uint64_t load_due_ns;
 };
-
-static void wake(tg_timer *timer)
-{
-    tg_wake(TG_CONTAINER_OF(timer, struct tg_slots, period_end)->context);
-}
 
 static uint64_t end_of_period_ns(const tg_context *context)
 {
@@ -36,14 +30,14 @@ static uint64_t end_of_period_ns(const tg_context *context)
 void tg_slots_init(tg_context *context)
 {
     context->slots = TG_NEW(struct tg_slots);
-    *context->slots =
-        (struct tg_slots){context, .wants = TG_WANTS_ALL,
-                          .period_ends_ns = end_of_period_ns(context), .period_end.fire = wake};
+    *context->slots = (struct tg_slots){.wants = TG_WANTS_ALL,
+                                        .period_ends_ns = end_of_period_ns(context),
+                                        .period_end = tg_alarm_for(context, tg_wake)};
 }
 
 void tg_slots_fini(tg_context *context)
 {
-    tg_timer_cancel(context->policy_time, &context->slots->period_end);
+    tg_timer_cancel(context->policy_time, &context->slots->period_end.timer);
     free(context->slots);
 }
 
@@ -107,8 +101,8 @@ static bool review_demand(tg_context *context, uint32_t in_use)
     }
     const bool awaits_turn = slots == 0 && demand > 0;
     if ((awaits_turn || tg_slots_wanted(demand, slots) != self->wants) &&
-        !tg_timer_is_set(&self->period_end))
-        tg_timer_at(context->policy_time, &self->period_end, self->period_ends_ns);
+        !tg_timer_is_set(&self->period_end.timer))
+        tg_timer_at(context->policy_time, &self->period_end.timer, self->period_ends_ns);
     return self->wants != wanted_before || (awaits_turn && is_over);
 }
 

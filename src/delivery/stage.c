@@ -78,8 +78,7 @@ static tg_link *link_of(const tg_delivery *delivery)
 
 int64_t tg_stage_broker_time_ms(const tg_delivery *delivery)
 {
-    const tg_link *link = link_of(delivery);
-    return tg_locks_broker_time_ms(&link->broker.entity->locks, link->context->sched);
+    return tg_link_broker_time_ms(link_of(delivery));
 }
 
 tg_sb_management *tg_stage_management(const tg_delivery *delivery)

@@ -184,8 +184,7 @@ static void timed(tg_delivery *delivery, uint64_t took_ns, uint64_t weight)
     if (born_ms == 0)
         born_ms = tg_message_field(&delivery->message, TG_FIELD_CREATION_TIME).as.i64;
     const int64_t called_ms =
-        tg_locks_broker_time_ms(&held->link->broker.entity->locks, context->sched) -
-        (int64_t)(took_ns / TG_MILLISECOND);
+        tg_link_broker_time_ms(held->link) - (int64_t)(took_ns / TG_MILLISECOND);
     if (born_ms > 0)
         tg_histogram_add(&context->stats->message_age,
                          (uint64_t)TG_MAX(called_ms - born_ms, 0) * TG_MILLISECOND, 1);
