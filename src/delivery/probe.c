@@ -22,6 +22,7 @@ struct tg_probe {
     uint32_t passed; /* fresh messages before that one */
     bool
         has_tried_end; /* the last search came to the end of the queue, and took the last message */
+    bool was_fresh;    /* the last probe on this core */
     tg_alarm alarm;
 };
 
@@ -182,6 +183,37 @@ static tg_held *first_fresh(const tg_context *context)
     return first;
 }
 
+static bool has_long_streak(const tg_held *held)
+{
+    return tg_evidence_has_long_streak(held->context->team->evidence, tg_held_kind(held));
+}
+
+static tg_held *first_retry_without_long_streak(const tg_context *context, tg_line line)
+{
+    uint32_t looked_at = 0;
+    TG_LIST_EACH (node, tg_queue_line(context, line)) {
+        tg_held *held = TG_CONTAINER_OF(node, tg_held, queue_node);
+        if (held->trouble.history.failures == 0)
+            continue;
+        if (!has_long_streak(held))
+            return held;
+        if (++looked_at == CHOICE_MAX)
+            break;
+    }
+    return NULL;
+}
+
+/* Once ten of a kind have failed in a row, its fresh messages promise no more than another kind's
+ * retries, and take turns with those. Or a healthy retry would wait a break for each poison. */
+static tg_held *retry_in_turn(const tg_context *context)
+{
+    const tg_held *fresh = context->probe->was_fresh ? first_fresh(context) : NULL;
+    if (!fresh || !has_long_streak(fresh))
+        return NULL;
+    tg_held *retry = first_retry_without_long_streak(context, TG_LINE_READY);
+    return retry ? retry : first_retry_without_long_streak(context, TG_LINE_DUE);
+}
+
 /* False while more messages are to come. */
 static bool finish_search(tg_context *context)
 {
@@ -216,6 +248,7 @@ tg_held *tg_probe_pick(tg_context *context)
     /* A passed-over message goes first, within the retry budget: it is untried, and its neighbour
      * may just have succeeded. */
     tg_held *held = tg_queue_first(context, TG_LINE_ASIDE) ? tg_retries_next(context, true) : NULL;
+    held = held ? held : retry_in_turn(context);
     const uint64_t aside_success_ns = context->team->search.aside_success_ns;
     if (held || (aside_success_ns != 0 && !is_past(probe, aside_success_ns + patience_ns(context))))
         return held;
@@ -253,4 +286,5 @@ void tg_probe_note_outcome(tg_held *held, tg_outcome outcome, tg_verdict verdict
         tg_search_note_failure(search, verdict != TG_UNAVAILABLE);
     }
     probe->far = NULL;
+    probe->was_fresh = held->trouble.history.failures == 0;
 }

@@ -433,6 +433,12 @@ bool tg_evidence_is_failing(tg_evidence *evidence, uint64_t kind_hash)
     return is_failing;
 }
 
+bool tg_evidence_has_long_streak(tg_evidence *evidence, uint64_t kind_hash)
+{
+    const kind_record *kind = find(evidence, kind_hash);
+    return kind && LOAD(kind->has_long_streak);
+}
+
 bool tg_evidence_is_down(tg_evidence *evidence, uint64_t kind_hash)
 {
     const kind_record *kind = find(evidence, kind_hash);

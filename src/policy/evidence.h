@@ -92,7 +92,10 @@ tg_facts tg_evidence_about(tg_evidence *evidence, uint64_t kind_hash, const tg_h
 /* Whether one of the kind has failed since its last success. */
 bool tg_evidence_is_failing(tg_evidence *evidence, uint64_t kind_hash);
 
-/* Whether ten of the kind have failed with no success, and another kind has succeeded since. */
+/* Whether ten of the kind have. */
+bool tg_evidence_has_long_streak(tg_evidence *evidence, uint64_t kind_hash);
+
+/* Whether ten have, and another kind has succeeded since. */
 bool tg_evidence_is_down(tg_evidence *evidence, uint64_t kind_hash);
 
 /* True once in each `trial_ns`: a message of a kind that is down should see if it still is. */

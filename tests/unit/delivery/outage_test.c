@@ -352,6 +352,22 @@ Test(outage, a_call_that_hangs_from_before_the_break_holds_up_no_probe)
     rig_free(rig);
 }
 
+Test(outage, a_retry_gets_to_probe_though_fresh_poison_of_another_kind_waits)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_PLAIN, .options = "prefetch=200"});
+    rig->outage = TG_UNAVAILABLE;
+    rig_publish_with(rig, 0, (tg_field_edit){TG_FIELD_SUBJECT, tg_string_value(TG_LITERAL("a"))});
+    rig_run(rig, TG_SECOND);
+    rig->outage = TG_COMPLETE;
+    rig_publish(rig, 200, 0);
+    for (size_t number = 1; number <= 200; number++)
+        rig->messages[number].poison = true;
+    await_circuit(rig, TG_CIRCUIT_OPEN);
+    cr_assert_eq(rig->handled, 0);
+    RIG_RUN_UNTIL(rig, rig->handled == 1, 10 * TG_MINUTE);
+    rig_free(rig);
+}
+
 Test(outage, without_a_breaker_a_resume_brings_back_every_slot)
 {
     EACH_SHAPE (shape) {
