@@ -16,9 +16,10 @@ enum {
 struct tg_retries {
     tg_retry_budget *budget; /* its seat's */
     uint32_t running;
-    bool has_turn;       /* over a fresh message */
-    bool aside_has_turn; /* over one that is due */
-    bool from_far_end;   /* of those set aside */
+    uint32_t starts_before_trial; /* of retries that are due */
+    bool has_turn;                /* over a fresh message */
+    bool aside_has_turn;          /* over one that is due */
+    bool from_far_end;            /* of those set aside */
     tg_alarm alarm;
 };
 
@@ -119,6 +120,13 @@ void tg_retries_pass_over(tg_held *held)
     tg_queue_enter(held);
 }
 
+/* The trial of a kind that is down goes ahead of the retries that are due. Trials can come faster
+ * than tokens, so they take turns with those. */
+static bool may_go_first(const tg_context *context)
+{
+    return context->retries->starts_before_trial == 0 || !tg_queue_first(context, TG_LINE_DUE);
+}
+
 bool tg_retries_admit(tg_held *held)
 {
     const tg_context *context = held->context;
@@ -134,7 +142,9 @@ bool tg_retries_admit(tg_held *held)
         return true;
 
     step_aside(held);
-    if (is_down && tg_evidence_claim_trial(evidence, kind, tg_moment(context))) {
+    if (is_down && may_go_first(context) &&
+        tg_evidence_claim_trial(evidence, kind, tg_moment(context))) {
+        context->retries->starts_before_trial = 2; /* its own, and one of those that it overtakes */
         tg_queue_enter_first(held);
         return false;
     }
@@ -182,6 +192,8 @@ void tg_retries_note_start(tg_held *held)
     if (held->state == TG_WAITING) { /* only now, as the breaker may refuse one that was picked */
         retries->has_turn = false;
         retries->aside_has_turn = !retries->aside_has_turn;
+        if (trouble->aside_end == TG_END_NONE && retries->starts_before_trial > 0)
+            retries->starts_before_trial--;
     }
     trouble->history.aside |= trouble->is_out_of_line && trouble->history.failures == 0;
     trouble->is_budgeted = !tg_history_is_fresh(&trouble->history) && tg_held_needs_budget(held);

@@ -368,6 +368,29 @@ Test(outage, a_retry_gets_to_probe_though_fresh_poison_of_another_kind_waits)
     rig_free(rig);
 }
 
+/* Nothing succeeds for long, so tokens are scarce, while the copies keep asking for trials. */
+Test(outage, trials_of_a_kind_that_is_down_starve_no_other_retry)
+{
+    test_rig *rig = rig_new((rig_config){.shape = RIG_QUEUE, .options = "prefetch=100"});
+    const tg_field_edit other = {TG_FIELD_SUBJECT, tg_string_value(TG_LITERAL("other"))};
+    for (unsigned i = 0; i < 2000; i++) {
+        const size_t number = rig_publish(rig, 1, 0);
+        rig->messages[number].poison = true;
+        rig_publish_with(rig, 0, other);
+        rig_run(rig, TG_SECOND / 2);
+    }
+    for (size_t number = rig_publish(rig, 4000, 0); number < rig->message_count; number++)
+        rig->messages[number].poison = true; /* these step aside, and take every other token */
+    rig_run(rig, 10 * TG_MINUTE);
+    const size_t late = rig_publish_with(rig, 0, other);
+    rig->messages[late].poison = true;
+    RIG_RUN_UNTIL(rig, rig->messages[late].calls == 2, 10 * TG_MINUTE);
+    rig_run(rig, TG_SECOND);
+    rig->messages[late].poison = false;
+    RIG_RUN_UNTIL(rig, rig->messages[late].handled == 1, 10 * TG_MINUTE);
+    rig_free(rig);
+}
+
 Test(outage, without_a_breaker_a_resume_brings_back_every_slot)
 {
     EACH_SHAPE (shape) {
