@@ -244,19 +244,13 @@ tg_bytes tg_json_skip(tg_json *json)
     return (tg_bytes){start, (size_t)(local.at - start)};
 }
 
-static void expect_null(tg_json *json)
-{
-    if (!tg_bytes_equal(tg_json_skip(json), TG_LITERAL("null")))
-        fail(json, TG_JSON_WRONG_TYPE);
-}
-
 static bool enter(tg_json *json, char opener)
 {
     const bool is_there = take(json, opener);
     if (is_there)
         descend(json);
-    else
-        expect_null(json);
+    else if (!tg_bytes_equal(tg_json_skip(json), TG_LITERAL("null")))
+        fail(json, TG_JSON_WRONG_TYPE);
     return is_there;
 }
 
@@ -315,17 +309,6 @@ bool tg_json_name_is(tg_bytes written, const char *wanted)
     const bool matches = tg_bytes_is_nocase(unescape(written, &name), wanted);
     tg_buf_fini(&name);
     return matches;
-}
-
-tg_bytes tg_json_read_string(tg_json *json, tg_buf *out)
-{
-    out->len = 0;
-    if (peek(json) != '"') {
-        expect_null(json);
-        return (tg_bytes){0};
-    }
-    const tg_bytes written = tg_json_unquoted(tg_json_skip(json));
-    return json->fault == TG_JSON_FINE ? unescape(written, out) : (tg_bytes){0};
 }
 
 tg_json_fault tg_json_finish(tg_json *json)

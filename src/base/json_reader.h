@@ -1,4 +1,4 @@
-/* Checks JSON and picks strings out of it in one pass, building no tree. Any thread. */
+/* Checks JSON and picks values out of it in one pass, building no tree. Any thread. */
 #ifndef TG_BASE_JSON_READER_H
 #define TG_BASE_JSON_READER_H
 
@@ -46,9 +46,6 @@ bool tg_json_name_is(tg_bytes written, const char *wanted);
 /* As tg_json_enter() and tg_json_next_member(), for an array. */
 bool tg_json_enter_array(tg_json *json);
 bool tg_json_next_item(tg_json *json);
-
-/* Reads a string into `out`, replacing what that held. Absent for a null. */
-tg_bytes tg_json_read_string(tg_json *json, tg_buf *out);
 
 /* Reads any value, and gives it as it is written. */
 tg_bytes tg_json_skip(tg_json *json);

@@ -40,12 +40,9 @@ static json_t *check_syntax(tg_bytes text)
 static void check_string(tg_bytes text, const json_t *theirs)
 {
     tg_json json = tg_json_of(text);
-    tg_buf storage = {0};
-    const tg_bytes ours = tg_json_read_string(&json, &storage);
-    if (json_is_string(theirs))
-        TG_ASSERT(tg_bytes_equal(
-            ours, (tg_bytes){json_string_value(theirs), json_string_length(theirs)}));
-    tg_buf_fini(&storage);
+    const char *meaning = json_string_value(theirs);
+    if (meaning && strlen(meaning) == json_string_length(theirs))
+        TG_ASSERT(tg_json_name_is(tg_json_unquoted(tg_json_skip(&json)), meaning));
 }
 
 static void check_message(tg_bytes body, const char *content_type)

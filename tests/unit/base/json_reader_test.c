@@ -18,7 +18,6 @@ Test(json, agrees_with_jansson_on_mutated_documents)
     };
     static const char alphabet[] = "{}[]\",:\\u0189eE+-. \n\x01tfnd";
     tg_random random = {1};
-    tg_buf decoded = {0};
     size_t accepted = 0;
     for (size_t round = 0; round < 60000; round++) {
         const char *seed = seeds[round / 3 % TG_COUNT_OF(seeds)];
@@ -30,12 +29,10 @@ Test(json, agrees_with_jansson_on_mutated_documents)
         json_error_t problem;
         json_t *judged = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
         tg_json json = tg_json_of((tg_bytes){text, length});
-        if (json_is_string(judged))
-            cr_assert(
-                tg_bytes_equal(tg_json_read_string(&json, &decoded),
-                               (tg_bytes){json_string_value(judged), json_string_length(judged)}));
-        else
-            (void)tg_json_skip(&json);
+        const tg_bytes written = tg_json_unquoted(tg_json_skip(&json));
+        const char *meaning = json_string_value(judged);
+        if (meaning && strlen(meaning) == json_string_length(judged))
+            cr_assert(tg_json_name_is(written, meaning), "%.*s", (int)length, text);
         const bool is_fine = tg_json_finish(&json) == TG_JSON_FINE;
         if (judged ||
             (!strstr(problem.text, "invalid Unicode") && !strstr(problem.text, "overflow")))
@@ -45,7 +42,6 @@ Test(json, agrees_with_jansson_on_mutated_documents)
         free(text);
     }
     cr_assert(accepted > 15000 && accepted < 52500);
-    tg_buf_fini(&decoded);
 }
 
 Test(json, finds_each_kind_of_byte_at_every_place_in_a_string)
@@ -86,10 +82,8 @@ Test(json, takes_256_levels_a_byte_order_mark_and_half_a_pair)
         (void)tg_json_skip(&json);
         cr_expect_eq(tg_json_finish(&json), depth == 256 ? TG_JSON_FINE : TG_JSON_TOO_DEEP);
     }
-    tg_buf decoded = {0};
     tg_json json = tg_json_of(TG_LITERAL("\xef\xbb\xbf\"\\ud83d\\u0041\"\r\n"));
-    cr_expect(tg_bytes_is(tg_json_read_string(&json, &decoded), "\xef\xbf\xbd"
-                                                                "A"));
+    const tg_bytes written = tg_json_unquoted(tg_json_skip(&json));
+    cr_expect(tg_json_name_is(written, "\uFFFDA") && !tg_json_name_is(written, "\uFFFDB"));
     cr_expect_eq(tg_json_finish(&json), TG_JSON_FINE);
-    tg_buf_fini(&decoded);
 }
