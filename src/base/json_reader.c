@@ -39,7 +39,7 @@ static TG_HOT char peek(tg_json *json)
 
 static TG_HOT bool take(tg_json *json, char wanted)
 {
-    if (peek(json) != wanted)
+    if (!TG_LIKELY(json->at < json->end && *json->at == wanted) && peek(json) != wanted)
         return false;
     json->at++;
     return true;
@@ -51,19 +51,6 @@ static TG_HOT bool take_word(tg_json *json, tg_bytes word)
         (size_t)(json->end - json->at) >= word.len && memcmp(json->at, word.data, word.len) == 0;
     json->at += found ? word.len : 0;
     return found;
-}
-
-tg_json tg_json_of(tg_bytes text)
-{
-    const char *start = text.data ? text.data : "";
-    tg_json json = {.at = start, .end = start + text.len, .window = start};
-    (void)take_word(&json, TG_LITERAL(TG_BYTE_ORDER_MARK));
-    return json;
-}
-
-bool tg_json_is_next(tg_json *json, char first)
-{
-    return peek(json) == first;
 }
 
 /* A bit for each quote, backslash and control character among the WINDOW bytes at `at`. The end of
@@ -83,18 +70,39 @@ static uint64_t stops_from(const char *at, const char *end)
     return stops;
 }
 
-/* Strings are mostly short, so one look at a window of the text serves several. */
+tg_json tg_json_of(tg_bytes text)
+{
+    const char *start = text.data ? text.data : "";
+    tg_json json = {.at = start, .end = start + text.len, .window = start};
+    json.stops = stops_from(start, json.end);
+    (void)take_word(&json, TG_LITERAL(TG_BYTE_ORDER_MARK));
+    return json;
+}
+
+bool tg_json_is_next(tg_json *json, char first)
+{
+    return peek(json) == first;
+}
+
+/* Strings are mostly short, so one look at a window of the text serves several. The stops are taken
+ * in turn, not looked up by the position, so that the processor can run ahead. */
+static TG_HOT const char *take_stop(tg_json *json)
+{
+    while (TG_UNLIKELY(json->stops == 0)) {
+        json->window += WINDOW;
+        json->stops = stops_from(json->window, json->end);
+    }
+    const char *stop = json->window + __builtin_ctzll(json->stops);
+    json->stops &= json->stops - 1;
+    return stop;
+}
+
 static TG_HOT void pass_plain_text(tg_json *json)
 {
-    const size_t offset = (size_t)(json->at - json->window);
-    uint64_t stops = offset < WINDOW ? json->stops >> offset : 0;
-    while (stops == 0) {
-        json->window = json->at;
-        json->stops = stops = stops_from(json->at, json->end);
-        if (stops == 0)
-            json->at += WINDOW;
-    }
-    json->at += __builtin_ctzll(stops);
+    const char *stop = take_stop(json);
+    while (TG_UNLIKELY(stop < json->at))
+        stop = take_stop(json);
+    json->at = stop;
 }
 
 /* The value of the \uXXXX at `at`; -1 if that is not what is there. */
@@ -118,6 +126,7 @@ static int32_t unit_at(const char *at, const char *end)
 /* From just past the opening quote. */
 static TG_HOT void skip_string(tg_json *json)
 {
+    (void)take_stop(json); /* that quote, or white space before it */
     for (pass_plain_text(json); json->at < json->end; pass_plain_text(json)) {
         const char *stop = json->at;
         if (TG_LIKELY(*stop == '"')) {
@@ -163,31 +172,27 @@ static TG_HOT bool take_number(tg_json *json)
     return take_digits(json);
 }
 
-static TG_HOT void descend(tg_json *json)
+static TG_HOT bool descend(tg_json *json)
 {
-    json->just_entered = true;
     if (++json->depth > TG_JSON_DEPTH_MAX)
         fail(json, TG_JSON_TOO_DEEP);
-}
-
-/* False at the container's end, which it leaves. */
-static TG_HOT bool has_more(tg_json *json, char closer)
-{
-    const bool is_first = json->just_entered;
-    json->just_entered = false;
-    if (take(json, closer)) {
-        json->depth--;
-        return false;
-    }
-    if (!is_first && !take(json, ','))
-        fail(json, TG_JSON_MALFORMED);
     return json->fault == TG_JSON_FINE;
 }
 
-static TG_HOT bool next_member(tg_json *json, tg_bytes *name)
+/* After an item or a member. False at the container's end, which it leaves, or at a fault. */
+static TG_HOT bool take_comma(tg_json *json, char closer)
 {
-    if (!has_more(json, '}'))
-        return false;
+    if (take(json, ','))
+        return true;
+    if (!take(json, closer))
+        fail(json, TG_JSON_MALFORMED);
+    json->depth--;
+    return false;
+}
+
+/* And the colon after it. */
+static TG_HOT bool take_name(tg_json *json, tg_bytes *name)
+{
     if (take(json, '"')) {
         const char *start = json->at;
         skip_string(json);
@@ -201,9 +206,17 @@ static TG_HOT bool next_member(tg_json *json, tg_bytes *name)
     return false;
 }
 
+static bool has_more(tg_json *json, char closer)
+{
+    const bool is_first = json->just_entered;
+    json->just_entered = false;
+    return json->fault == TG_JSON_FINE &&
+           ((is_first && peek(json) != closer) || take_comma(json, closer));
+}
+
 bool tg_json_next_member(tg_json *json, tg_bytes *name)
 {
-    return next_member(json, name);
+    return has_more(json, '}') && take_name(json, name);
 }
 
 /* Any value but an object or an array. */
@@ -223,23 +236,29 @@ static TG_HOT void skip_scalar(tg_json *json, char first)
 tg_bytes tg_json_skip(tg_json *json)
 {
     tg_json local = *json;
-    bool is_object[TG_JSON_DEPTH_MAX + 1]; /* by depth, for those that it enters */
     (void)peek(&local);
     const char *start = local.at;
-    for (bool has_value = local.fault == TG_JSON_FINE; has_value;) {
+    char closer = 0;                   /* of the innermost container that it has entered */
+    char outer[TG_JSON_DEPTH_MAX + 1]; /* by depth, the closer of the one around that */
+    do {
+        tg_bytes name;
+        if (closer == '}')
+            (void)take_name(&local, &name);
         const char first = peek(&local);
         if (first == '{' || first == '[') {
             local.at++;
-            descend(&local);
-            if (local.fault == TG_JSON_FINE)
-                is_object[local.depth] = first == '{';
+            if (!descend(&local))
+                break;
+            outer[local.depth] = closer;
+            closer = first == '{' ? '}' : ']';
+            if (peek(&local) != closer)
+                continue;
         } else {
             skip_scalar(&local, first);
         }
-        has_value = false;
-        for (tg_bytes name; !has_value && local.depth > json->depth && local.fault == TG_JSON_FINE;)
-            has_value = is_object[local.depth] ? next_member(&local, &name) : has_more(&local, ']');
-    }
+        while (closer && !take_comma(&local, closer))
+            closer = outer[local.depth + 1];
+    } while (closer);
     *json = local;
     return (tg_bytes){start, (size_t)(local.at - start)};
 }
@@ -248,7 +267,7 @@ static bool enter(tg_json *json, char opener)
 {
     const bool is_there = take(json, opener);
     if (is_there)
-        descend(json);
+        json->just_entered = descend(json);
     else if (!tg_bytes_equal(tg_json_skip(json), TG_LITERAL("null")))
         fail(json, TG_JSON_WRONG_TYPE);
     return is_there;

@@ -20,7 +20,7 @@ typedef enum tg_json_fault {
 typedef struct tg_json {
     const char *at, *end;
     const char *window;
-    uint64_t stops; /* a bit for each byte from `window` on that interrupts a string's plain text */
+    uint64_t stops; /* a bit for each quote, backslash and control character still ahead there */
     unsigned depth;
     bool just_entered;
     tg_json_fault fault;
