@@ -77,8 +77,11 @@ static bool append_members(tg_buf *out, const tg_metadata *metadata, size_t limi
             return false;
     }
     tg_properties properties = tg_properties_of(metadata, &facts);
+    const size_t before_properties = out->len;
     if (!append_properties(out, &properties, limit))
         return false;
+    if (metadata->shown.limits_properties && !metadata->shown.properties)
+        out->len = before_properties; /* they were read only for the trace */
     const tg_bytes parent = tg_trace_parent(&properties.trace);
     if (parent.len)
         append_trace_member(out, TG_LITERAL(",\"traceparent\":"), parent);
@@ -87,15 +90,21 @@ static bool append_members(tg_buf *out, const tg_metadata *metadata, size_t limi
     return out->len <= limit;
 }
 
-/* The members from `start` on become an object that is still open. */
-static bool open_object(tg_buf *out, size_t start, const tg_metadata *metadata)
+/* False, with all from `start` on removed, if they do not fit. */
+static bool fill_object(tg_buf *out, size_t start, const tg_metadata *metadata)
 {
     if (TG_UNLIKELY(!append_members(out, metadata, start + TG_METADATA_JSON_MAX))) {
         out->len = start;
         return false;
     }
-    out->data[start] = '{';
     return true;
+}
+
+/* Each member has come after a comma, and the first of those becomes the brace. */
+static void close_object(tg_buf *out, size_t start)
+{
+    out->data[start] = '{';
+    tg_buf_append(out, TG_LITERAL("}"));
 }
 
 bool tg_metadata_append_json(tg_buf *out, const tg_metadata *metadata, uint64_t call)
@@ -107,9 +116,9 @@ bool tg_metadata_append_json(tg_buf *out, const tg_metadata *metadata, uint64_t 
     }
     tg_buf_append(out, TG_LITERAL(",\"size\":"));
     tg_buf_append_number(out, tg_message_body(metadata->message).len);
-    if (!open_object(out, start, metadata))
+    if (!fill_object(out, start, metadata))
         return false;
-    tg_buf_append(out, TG_LITERAL("}"));
+    close_object(out, start);
     return true;
 }
 
@@ -134,7 +143,8 @@ static bool append_body(tg_buf *out, tg_bytes member, bool (*write)(tg_buf *out,
 
 bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata, bool as_json)
 {
-    if (!open_object(out, out->len, metadata))
+    const size_t start = out->len;
+    if (!fill_object(out, start, metadata))
         return false;
     const tg_bytes body = tg_message_body(metadata->message);
     if (!(as_json && append_body(out, TG_LITERAL(",\"body_json\":"), tg_json_append_value, body)) &&
@@ -142,7 +152,7 @@ bool tg_metadata_append_with_body(tg_buf *out, const tg_metadata *metadata, bool
         tg_buf_append(out, TG_LITERAL(",\"body_base64\":"));
         tg_append_json_base64(out, body);
     }
-    tg_buf_append(out, TG_LITERAL("}"));
+    close_object(out, start);
     return true;
 }
 

@@ -105,11 +105,11 @@ test('--fields chooses the headers, members and variables, and leaves what descr
   assert.deepEqual([call.headers['content-type'], call.headers['content-encoding']], ['text/plain', 'gzip']);
   for (const [choice, members] of [['id', { id: 'm' }], ['None', {}]]) {
     const { body } = await sent(service.url, choice, '--protocol', 'json');
-    assert.deepEqual(JSON.parse(body), [{ ...members, properties: {}, body: '' }]);
+    assert.deepEqual(JSON.parse(body), [{ ...members, body: '' }]);
   }
   const seen = join(tempDir(), 'seen');
   await sent(`exec:env | grep ^TRIPGATE_ | sort >${seen}`, 'to');
-  assert.equal(readFileSync(seen, 'utf8'), 'TRIPGATE_METADATA={"size":0,"to":"sales","properties":{}}\nTRIPGATE_TO=sales\n');
+  assert.equal(readFileSync(seen, 'utf8'), 'TRIPGATE_METADATA={"size":0,"to":"sales"}\nTRIPGATE_TO=sales\n');
 
   const flags = ['--url', 'amqp://127.0.0.1:1', '--source', 'q', '--handler', service.url];
   const refused = await run(t, 'tripgate', ['run', ...flags, '--fields', 'id,Region']);
