@@ -48,6 +48,15 @@ tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit)
     return (tg_bytes){bytes.data, limit};
 }
 
+tg_bytes tg_bytes_tail(tg_bytes bytes, size_t limit)
+{
+    if (bytes.len <= limit)
+        return bytes;
+    while (limit > 0 && ((uint8_t)bytes.data[bytes.len - limit] & 0xc0) == 0x80)
+        limit--;
+    return (tg_bytes){bytes.data + bytes.len - limit, limit};
+}
+
 void tg_text_abridge(char *out, size_t size, const char *text)
 {
     static const char gap[] = " ... ";
@@ -57,10 +66,8 @@ void tg_text_abridge(char *out, size_t size, const char *text)
         return;
     }
     const size_t half = (size - sizeof gap) / 2;
-    const char *tail = text + whole.len - half;
-    while (((uint8_t)*tail & 0xc0) == 0x80)
-        tail++;
-    (void)snprintf(out, size, "%.*s%s%s", TG_BYTES_ARGS(tg_bytes_cut(whole, half)), gap, tail);
+    (void)snprintf(out, size, "%.*s%s%s", TG_BYTES_ARGS(tg_bytes_cut(whole, half)), gap,
+                   tg_bytes_tail(whole, half).data);
 }
 
 char *tg_bytes_dup(tg_bytes bytes)

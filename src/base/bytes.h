@@ -54,6 +54,9 @@ tg_bytes tg_bytes_take_until(tg_bytes *rest, const char *separators);
 /* At most `limit` bytes, never ending inside a UTF-8 character. */
 tg_bytes tg_bytes_cut(tg_bytes bytes, size_t limit);
 
+/* Likewise its last bytes, never beginning inside one. */
+tg_bytes tg_bytes_tail(tg_bytes bytes, size_t limit);
+
 /* Writes `text` and a terminator into `size` bytes, at least 16. If it is too long its middle is
  * left out, since a stack trace tells most at its end. */
 void tg_text_abridge(char *out, size_t size, const char *text);

@@ -147,9 +147,17 @@ static tg_log_level count_failure(const tg_context *context, const tg_delivery *
     return is_first ? TG_LOG_WARNING : TG_LOG_DEBUG;
 }
 
+void tg_report_last_error(const tg_context *context, tg_verdict verdict, const tg_cause *cause)
+{
+    tg_bulletin_post(&context->stats->handler_error, tg_sched_unix_ms(context->sched),
+                     cause ? cause->kind : tg_verdict_name(verdict),
+                     cause ? cause->text : "the handler gave no reason");
+}
+
 void tg_report_batch_failure(const tg_context *context, const tg_delivery *call, size_t size)
 {
     const tg_cause *cause = tg_delivery_cause(call);
+    tg_report_last_error(context, call->verdict, cause);
     tg_log_write(context->log, count_failure(context, call), "batch_failed",
                  "A batch of %zu messages from %s failed, and is tried in halves. %s: %s", size,
                  call->source, cause ? cause->kind : tg_verdict_name(call->verdict),

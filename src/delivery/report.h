@@ -20,6 +20,9 @@ void tg_report_held(const tg_held *held);
 /* Likewise, and logs its failure, unless others of that cause have just been logged. */
 void tg_report_failure(const tg_held *held, uint64_t delay_ns);
 
+/* For the status. `cause` may be NULL. */
+void tg_report_last_error(const tg_context *context, tg_verdict verdict, const tg_cause *cause);
+
 void tg_report_batch_failure(const tg_context *context, const tg_delivery *call, size_t size);
 
 /* It leaves this core, for good or until the broker delivers it again. */

@@ -99,9 +99,7 @@ static TG_COLD void failed(tg_held *held, tg_outcome outcome, tg_verdict verdict
     /* First, so that whoever is told of an opening can read why. */
     if (verdict == TG_RETRY || verdict == TG_UNAVAILABLE || verdict == TG_DEAD_LETTER ||
         verdict == TG_THROTTLED)
-        tg_bulletin_post(&context->stats->handler_error, tg_sched_unix_ms(context->sched),
-                         cause ? cause->kind : tg_verdict_name(verdict),
-                         cause ? cause->text : "the handler gave no reason");
+        tg_report_last_error(context, verdict, cause);
     const bool is_aside = tg_held_history(held)->aside;
     tg_failure *failure = &held->trouble.failure;
     /* The message is judged only after its in-place retries, but other messages' doubts need to

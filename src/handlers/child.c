@@ -335,7 +335,10 @@ tg_child_ending tg_child_describe_end(const tg_child *child)
         tg_buf_printf(&text, "ended, but another part of this program took its exit status");
     } else {
         const bool exited = tg_child_exited(child);
-        char *words = tg_text_as_utf8(tg_bytes_trim(tg_buf_bytes(&child->last_words)));
+        /* If there were more, they may begin inside a character. */
+        const tg_bytes last_words =
+            tg_bytes_tail(tg_buf_bytes(&child->last_words), LAST_WORDS_MAX - 1);
+        char *words = tg_text_as_utf8(tg_bytes_trim(last_words));
         if (exited)
             ending.verdict = tg_exit_verdict(&child->parent->command->exits, (uint8_t)status);
         (void)snprintf(ending.kind, sizeof ending.kind, "%s%d", exited ? "Exit" : "Signal", status);

@@ -56,7 +56,7 @@ tg_builtin *tg_builtin_new(const tg_builtin_config *config, tg_error *error)
                            (config->protocol == TG_PROTOCOL_PLAIN && config->batches);
     if (config->json_bodies && !has_array) {
         tg_fail(error, TG_ERROR_INVALID,
-                "--json-bodies is for the array that --batch or --protocol json sends");
+                "--json-bodies needs --protocol json, or --batch with no other protocol");
         return NULL;
     }
     if (kind != &tg_http_kind && tg_builtin_wants_token(config)) {

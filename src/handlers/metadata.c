@@ -260,10 +260,16 @@ static bool show_field(tg_metadata_choice *choice, const char *typed, tg_error *
             return true;
         }
     }
-    return tg_fail(error, TG_ERROR_INVALID,
-                   "--fields: there is no field '%s'. Fields have names such as id and session_id, "
-                   "and --properties chooses among application properties",
-                   typed);
+    tg_buf names = {0};
+    for (tg_fact fact = 0; fact < TG_FACT_COUNT; fact++)
+        tg_buf_printf(&names, " %.*s", TG_BYTES_ARGS(bare_member(fact)));
+    (void)tg_fail(
+        error, TG_ERROR_INVALID,
+        "--fields: there is no field '%.64s'. The body always comes, --properties chooses among "
+        "application properties, and the fields are:%s",
+        typed, names.data);
+    tg_buf_fini(&names);
+    return false;
 }
 
 bool tg_metadata_choice_init(tg_metadata_choice *choice, const tg_strings *fields,

@@ -73,6 +73,8 @@ static bool store(section *self, const tg_option *option, bool from_file, const 
 {
     const bool repeats = option->kind == TG_OPTION_LIST;
     const yaml_node_t *item = repeats ? tg_yaml_item(self->yaml, value, 0) : value;
+    if (!item && strstr(option->argument, "|none|")) /* whose default is all */
+        return tg_option_store(self->options, option, TG_LITERAL("none"), false, error);
     if (!item || tg_yaml_is_null(value)) {
         self->cleared[option - tg_option_table] = true;
         return true;

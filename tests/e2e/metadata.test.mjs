@@ -114,7 +114,7 @@ test('--fields chooses the headers, members and variables, and leaves what descr
   const flags = ['--url', 'amqp://127.0.0.1:1', '--source', 'q', '--handler', service.url];
   const refused = await run(t, 'tripgate', ['run', ...flags, '--fields', 'id,Region']);
   assert.equal(refused.status, 2);
-  assert.match(refused.stderr, /--fields: there is no field 'Region'.*--properties/);
+  assert.match(refused.stderr, /--fields: there is no field 'Region'.*--properties.* session_id .* app_id$/m);
 });
 
 test('a dead letter quotes the error reply, and the log does not', async (t) => {

@@ -40,6 +40,7 @@ describe('a repair command', { concurrency: 2 }, () => {
     const { tripgate, bury, peek, assertUnharmed } = await serviceBus(t, '--queue q');
     const faults = {
       fails: ['echo half; echo no luck >&2; exit 3', /exited with status 3: no luck/],
+      accented: [`printf '${'€'.repeat(300)}' >&2; exit 3`, /exited with status 3: €€€/],
       dies: ['echo half; kill -9 $$', /ended by signal 9/],
       hangs: ['echo half; sleep 600', /did not finish within 3s/],
       floods: ['cat /dev/zero', /printed more than 1MiB/],
@@ -52,18 +53,18 @@ describe('a repair command', { concurrency: 2 }, () => {
     const limits = ['--handler-timeout', '3s', '--max-message-size', '1MiB'];
     const replay = assertExit(await tripgate.run([...REPLAY, '--repair', repair, ...limits]), 1);
     for (const [, complaint] of Object.values(faults)) assert.match(replay.stderr, complaint);
-    assert.deepEqual(jsonLines(replay).map(({ done, failed }) => [done, failed]), [[1, 6]]);
+    assert.deepEqual(jsonLines(replay).map(({ done, failed }) => [done, failed]), [[1, 7]]);
     assert.deepEqual(bodies(await peek('q')), ['new fine']);
     assert.deepEqual(bodies(await peek(`q${DEAD}`)), Object.keys(faults).map((id) => `old ${id}`));
-    await assertUnharmed(`q${DEAD}`, 6);
+    await assertUnharmed(`q${DEAD}`, 7);
 
     const started = join(tempDir(), 'started');
     const hanging = tripgate.start([...REPLAY, '--repair', `: >${started}; sleep 600`, '--concurrency', 2]);
     await hanging.until(() => existsSync(started), 'the command ran');
     hanging.signal('SIGINT');
     await hanging.exited();
-    assert.equal(jsonLines(hanging)[0].unreached, 6);
-    await assertUnharmed(`q${DEAD}`, 6);
+    assert.equal(jsonLines(hanging)[0].unreached, 7);
+    await assertUnharmed(`q${DEAD}`, 7);
     assertExit(await tripgate.run([...REPLAY, '--repair', ' ']), 2, /--repair/);
   });
 

@@ -196,6 +196,19 @@ Test(batch, an_outage_sets_off_no_storm_of_halves)
     }
 }
 
+Test(batch, that_fails_as_a_whole_is_the_last_error)
+{
+    service self = {0};
+    test_rig *rig = new_rig(&self, (rig_config){.options = "batch=20 concurrency=1"});
+    rig->outage = TG_THROTTLED;
+    rig_publish(rig, 20, 0);
+    RIG_RUN_UNTIL(rig, rig_logged(rig, "batch_failed"), TG_SECOND);
+    tg_remark latest = {0};
+    tg_bulletin_read(&rig->team->seats[0].stats.handler_error, &latest);
+    cr_assert(self.calls == 1 && strstr(latest.text, "throttled"));
+    rig_free(rig);
+}
+
 Test(batch, one_throttled_tenant_does_not_pause_the_others)
 {
     service self = {.throttles_poison = true};

@@ -61,13 +61,15 @@ Test(config, a_route_outranks_the_flags_and_those_the_top_level)
          "routes:\n"
          "  a: {source: x}\n"
          "  b: {concurrency: 3, verdict: 409=complete, prefetch: null, handler-timeout: 1s}\n"
-         "  c: {verdict: []}\n");
+         "  c: {verdict: [], fields: [], properties: null}\n");
     cr_assert(route(0)->policy.concurrency == 2 && route(1)->policy.concurrency == 3);
     cr_assert(route(0)->policy.prefetch == 7 && route(1)->policy.prefetch == 0);
     cr_assert_eq(route(0)->policy.handler_total_timeout_ns, 60 * TG_MINUTE);
     cr_assert_eq(route(1)->policy.handler_total_timeout_ns, 3 * TG_MINUTE);
     cr_assert_str_eq(route(0)->handler.verdicts.items[0], "404=discard");
     cr_assert(route(1)->handler.verdicts.count == 1 && route(2)->handler.verdicts.count == 0);
+    cr_assert_str_eq(route(2)->handler.fields.items[0], "none");
+    cr_assert_eq(route(2)->handler.properties.count, 0);
     cr_assert_null(tg_config_route_at(config, 3));
 }
 
