@@ -7,6 +7,7 @@ import net from 'node:net';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 
 import { EVERYTHING, queryOf, render, withoutHelm } from './harness/chart.mjs';
@@ -74,7 +75,8 @@ describe('metrics', { concurrency: 2 }, () => {
     const broker = await serve(t);
     let release;
     const released = new Promise((resolve) => (release = resolve));
-    const service = await httpService(t, () => released);
+    // Age is sampled once a millisecond, so the calls of the old messages must end later than the first.
+    const service = await httpService(t, async () => sleep(5, await released));
     const tripgate = await receiver(t, broker.address, `--handler ${service.url} --concurrency 3 --prefetch 2`);
     const idle = await tripgate.scrapeUntil((m) => m.idle && m.token_expiry_timestamp_seconds);
     assert(idle.credit > 0 && idle.messages_held === 0);
